@@ -1,0 +1,5 @@
+import sys
+
+from parabolax.cli import main
+
+sys.exit(main())

@@ -1,0 +1,46 @@
+"""Whether single precision, which is twice as fast, is enough for a problem."""
+
+import jax
+import numpy as np
+from jax import Array
+
+from parabolax.equation.functions import DoublesUnavailable
+from parabolax.equation.problem import Equation
+from parabolax.methods.backward.survey import Survey
+from parabolax.runtime import is_double, kernel, on_device, precision
+
+_RANGE = 1e9  # squares of squares of numbers this large or small still fit in single precision
+_RESOLUTION = 1e3  # of a coordinate's size against its spread
+
+
+class NeedsDoubles(Exception):
+    """The solve must start again in double precision."""
+
+
+def rounding_error(equation: Equation, survey: Survey) -> float:
+    """The error that rounding may leave in the value, measured on the user's own functions."""
+    x, values, gradients = survey.sample
+    noise = 4 * np.finfo(x.dtype).eps * (abs(values).mean() + abs((x * gradients).mean(0)).sum())
+    if is_double():
+        return float(noise)
+    spread, sizes = x.std(0, dtype=float), np.append(survey.frame.scale, survey.size or 1)
+    if (abs(x).max(0) >= _RESOLUTION * spread).any() or sizes.max() > _RANGE or sizes.min() < 1 / _RANGE:
+        raise NeedsDoubles
+    single = np.asarray(_data(on_device(equation), *survey.sample))
+    try:
+        with precision(double=True):
+            double = np.asarray(_data(*on_device((equation, *survey.sample))))
+    except DoublesUnavailable:
+        double = single
+    if not single.any() and double.any():
+        raise NeedsDoubles
+    return float(noise + np.nanmean(abs(single - double), axis=1).sum())
+
+
+@kernel
+def _data(equation: Equation, x: Array, values: Array, gradients: Array) -> tuple[Array, Array]:
+    def at(x: Array, value: Array, gradient: Array) -> tuple[Array, Array]:
+        t = equation.horizon / 2
+        return equation.terminal(x), equation.horizon * equation.driver(t, x, value, equation.z(t, x, gradient))
+
+    return jax.vmap(at)(x, values, gradients)

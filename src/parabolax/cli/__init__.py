@@ -1,0 +1,36 @@
+"""The command line. Each command imports JAX only once its input has been checked."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError
+
+from parabolax.cli.evaluate import evaluate
+from parabolax.cli.examples import examples
+from parabolax.cli.solve import solve
+from parabolax.errors import InputError, SolverError
+
+app = App(
+    name="parabolax",
+    help="Solve high-dimensional parabolic PDEs to a tolerance, with an error bar.",
+    result_action="return_value",
+)
+app.command(solve)
+app.command(evaluate, name="eval")
+app.command(examples)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 0 done, 1 the solver failed, 2 bad input, 3 the work limit came before the tolerance."""
+    try:
+        return app(arguments, exit_on_error=False) or 0
+    except CycloptsError:  # it has printed its own message
+        return 2
+    except BrokenPipeError:  # the reader, `head` perhaps, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (InputError, SolverError, OSError) as error:
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        print(f"parabolax: {message}", file=sys.stderr)
+        return 1 if isinstance(error, SolverError) else 2

@@ -1,0 +1,145 @@
+"""A user's functions, checked by tracing them on one point before any work is done."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+from jax.tree_util import Partial
+
+from parabolax.errors import InputError
+from parabolax.runtime import is_double, precision
+
+Shape = tuple[int, ...]
+
+
+def numbers(name: str, value: Any) -> np.ndarray:
+    """`value` as a finite array of doubles."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"{name} has rows of unequal length") from None
+    if array.dtype.kind not in "iuf":
+        raise InputError(f"{name} must be a number or an array of real numbers; got {value!r:.60}")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} must be finite; it contains {array[~np.isfinite(array)][0]}")
+    return array.astype(float)
+
+
+def describe(shape: Shape) -> str:
+    if len(shape) < 2:
+        return f"a vector of length {shape[0]}" if shape else "a number"
+    return f"an array of shape {shape}"
+
+
+class DoublesUnavailable(InputError):
+    """A function is tied to single precision."""
+
+
+class Traced:
+    """A user's function as traced at one moment, in each precision that it can run in.
+
+    Later changes to the variables that it reads cannot reach a problem or its solution, and code compiled for
+    one problem never serves another.
+    """
+
+    def __init__(self, name: str, function: Callable, arguments: Mapping[str, Shape]) -> None:
+        self.name, signature = name, f"{name}({', '.join(arguments)})"
+        if not callable(function):
+            raise InputError(f"{name} must be a function {signature}; got {function!r:.60}")
+        with _explained(signature, arguments):
+            trace = _trace(function, arguments.values())
+        _check_indices(signature, trace.jaxpr)
+        output = trace.out_avals[0]
+        if output.dtype.kind == "c":
+            raise InputError(f"{signature} returned a complex value; expected a real one")
+        self.shape: Shape = output.shape
+        self._double = trace if is_double() else _double_trace(function, arguments.values())
+        self._single = None if is_double() else trace
+
+    def __call__(self, *arguments: Array) -> Array:
+        trace = self._double if is_double() else self._single
+        if trace is None:
+            raise DoublesUnavailable(
+                f"this problem needs double precision, but {self.name} holds arrays that JAX has fixed in single "
+                "precision; call jax.config.update('jax_enable_x64', True) before creating them"
+            )
+        return _run(trace, *arguments)
+
+
+def scalar_function(name: str, function: Callable, arguments: Mapping[str, Shape]) -> Partial:
+    traced = Traced(name, function, arguments)
+    if traced.shape not in ((), (1,)):
+        raise InputError(
+            f"{name} must give one number for one point x of length {arguments['x'][0]}; "
+            f"it gave {describe(traced.shape)}. Reduce it, with sum for example"
+        )
+    return Partial(lambda *point: traced(*point).reshape(()))
+
+
+def _trace(function: Callable, shapes: Iterable[Shape]) -> ClosedJaxpr:
+    trace = jax.make_jaxpr(lambda *point: jnp.asarray(function(*point)))(*map(np.zeros, shapes))
+    return ClosedJaxpr(trace.jaxpr, [np.array(constant) for constant in trace.consts])
+
+
+def _double_trace(function: Callable, shapes: Collection[Shape]) -> ClosedJaxpr | None:
+    """JAX remembers a captured NumPy array in the precision it first saw, which can leave this trace ill-typed."""
+    with precision(double=True):
+        for widen in (False, True):
+            with suppress(TypeError, ValueError):
+                trace = _trace(function, shapes)
+                if widen:
+                    trace = ClosedJaxpr(
+                        trace.jaxpr, [c.astype(float) if c.dtype.kind == "f" else c for c in trace.consts]
+                    )
+                jax.jit(jax.value_and_grad(lambda point, trace=trace: _run(trace, *point).sum())).lower(
+                    [*map(np.zeros, shapes)]
+                )
+                return trace
+    return None
+
+
+def _check_indices(signature: str, jaxpr: Jaxpr) -> None:
+    """JAX clamps an index that is out of range, so that x[7] of a 3-vector is silently x[2]."""
+    written = {}  # JAX wraps a negative index with a select, whose first choice is the index as written
+    for operation in jaxpr.eqns:
+        name, operands = operation.primitive.name, operation.invars
+        if name == "select_n" and isinstance(operands[1], Literal) and operands[1].aval.dtype.kind == "i":
+            written[operation.outvars[0]] = operands[1].val
+        elif name == "dynamic_slice":
+            for variable, size in zip(operands[1:], operands[0].aval.shape, strict=False):
+                index = variable.val if isinstance(variable, Literal) else written.get(variable, 0)
+                if not -size <= index < size:
+                    raise InputError(
+                        f"{signature} takes index {index} of a vector of length {size}; indices start at 0"
+                    )
+
+
+def _run(trace: ClosedJaxpr, *arguments: Array) -> Array:
+    return jaxpr_as_fun(trace)(*(jnp.asarray(argument, float) for argument in arguments))[0].astype(float)
+
+
+@contextmanager
+def _explained(signature: str, arguments: Mapping[str, Shape]) -> Iterator[None]:
+    """A failure to trace, in the user's terms."""
+    try:
+        yield
+    except InputError:
+        raise
+    except jax.errors.TracerBoolConversionError as error:
+        raise InputError(
+            f"{signature} branches on its arguments with `if`, `and`, `or` or Python's `max` or `min`, "
+            "which JAX cannot trace; use jnp.where, jnp.maximum or jnp.minimum"
+        ) from error
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise InputError(
+            f"{signature} passes its arguments to NumPy, `math` or `float`, which JAX cannot trace; "
+            "use jax.numpy (jnp.exp for np.exp or math.exp)"
+        ) from error
+    except Exception as error:
+        given = ", ".join(f"{argument}: {describe(shape)}" for argument, shape in arguments.items())
+        raise InputError(f"{signature} failed on one point ({given}): {error}") from error

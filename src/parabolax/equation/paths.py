@@ -1,0 +1,74 @@
+"""Batches of paths: their noise and their steps."""
+
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from parabolax.equation.processes.base import Process, Transition
+from parabolax.runtime import Seed, kernel
+
+
+class Noise(NamedTuple):
+    """One step's randomness for a batch."""
+
+    shocks: Array
+    signs: Array
+    spare: Array  # chi-squared with two degrees of freedom
+
+
+def batch_size(dimension: int) -> int:
+    """Paths in a batch: enough to hide the cost of a call, few enough to stay in cache."""
+    return 2048 if dimension <= 64 else 1024 if dimension <= 512 else 512 if dimension <= 2048 else 128
+
+
+def draw(seed: Seed, process: Process, paths: int, *, twins: bool = False) -> Noise:
+    """With `twins`, the second half of the batch repeats the first."""
+    return _draw(seed.key(), twins, paths=paths, shocks=process.shocks, signs=0 if process.exact else process.shocks)
+
+
+@partial(kernel, static_argnames=("paths", "shocks", "signs"))
+def _draw(key: Array, twins: bool, *, paths: int, shocks: int, signs: int) -> Noise:
+    normal = jax.random.normal(jax.random.wrap_key_data(key, impl="threefry2x32"), (2, paths // 2, shocks + signs + 2))
+    normal = jnp.where(twins, normal[0], normal).reshape(paths, -1)
+    return Noise(normal[:, :shocks], jnp.where(normal[:, shocks:-2] > 0, 1.0, -1.0), (normal[:, -2:] ** 2).sum(1))
+
+
+def copies(source: Iterator[Noise], count: int = 2) -> list[Iterator[Noise]]:
+    """Like `itertools.tee`, which holds on to dozens of items: too much for batches. Never read past the end."""
+    queues = [deque() for _ in range(count)]
+
+    def read(queue: deque) -> Iterator[Noise]:
+        while True:
+            if not queue:
+                noise = next(source)
+                for each in queues:
+                    each.append(noise)
+            yield queue.popleft()
+
+    return [read(queue) for queue in queues]
+
+
+def merged(noises: Iterator[Noise], lengths: np.ndarray, stride: int) -> Iterator[Noise]:
+    """The noise of the same Brownian path, on a grid with `stride` steps of these lengths in each of its own."""
+    for group in lengths.reshape(-1, stride):
+        noise = next(noises)
+        for share in group[1:] / group.cumsum()[1:]:
+            noise = _blend(noise, next(noises), float(share))
+        yield noise
+
+
+@kernel
+def _blend(first: Noise, second: Noise, share: float) -> Noise:
+    return first._replace(shocks=jnp.sqrt(1 - share) * first.shocks + jnp.sqrt(share) * second.shocks)
+
+
+@kernel
+def advance(transition: Transition, x: Array, noise: Noise, strength: Array) -> Array:
+    """One step, with each path's shocks multiplied by its strength."""
+    return jax.vmap(transition)(x, strength[:, None] * noise.shocks, noise.signs)

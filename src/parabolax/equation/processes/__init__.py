@@ -1,0 +1,1 @@
+"""The processes that move the state. Each owns its time step."""

@@ -1,0 +1,47 @@
+"""What a solver needs from a process."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+import equinox as eqx
+import numpy as np
+from jax import Array
+
+# One step of one path: (state, standard normal shocks, random signs) -> next state. It is a pytree,
+# so that one compiled function serves every date.
+Transition = Callable[[Array, Array, Array], Array]
+
+
+def times(factor: Array | np.ndarray, vector: Array) -> Array:
+    """A number, a diagonal or a matrix, applied to a vector."""
+    return vector @ factor.T if factor.ndim == 2 else vector * factor
+
+
+class Process(eqx.Module):
+    """A diffusion in its working coordinates: those in which it is simplest to step and to learn."""
+
+    @property
+    @abstractmethod
+    def shocks(self) -> int:
+        """How many normal numbers one step takes."""
+
+    @property
+    @abstractmethod
+    def exact(self) -> bool:
+        """Whether a step of any length has the true law."""
+
+    @abstractmethod
+    def diffusion(self, t: Array, x: Array) -> Array:
+        """Sigma: a number, a diagonal or a d-by-m matrix."""
+
+    @abstractmethod
+    def transition(self, t: float, h: float) -> Transition:
+        """The step from time t to t + h."""
+
+    def to_state(self, x: Array) -> Array:
+        """The user's state, from working coordinates."""
+        return x
+
+    def from_state(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Working coordinates, and the derivative of each by its own component of the state."""
+        return state, np.ones_like(state)

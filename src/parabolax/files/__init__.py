@@ -1,0 +1,1 @@
+"""What is read and written: formulas, problem files, tables and stored solutions."""

@@ -1,0 +1,69 @@
+"""From a checked problem file to a problem."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parabolax.equation.functions import describe, numbers
+from parabolax.equation.problem import Problem
+from parabolax.equation.processes.diffusion import Diffusion
+from parabolax.errors import InputError
+from parabolax.files import problem_file
+from parabolax.files.arithmetic import evaluate
+from parabolax.files.formula import Formula
+from parabolax.files.problem_file import ARGUMENTS, ProblemFile
+
+
+def read_problem(path: str | Path) -> Problem:
+    """The problem in a TOML file."""
+    return build(problem_file.read(path))
+
+
+def build(file: ProblemFile) -> Problem:
+    d = file.dimension
+    constants: dict[str, Any] = {"d": np.float64(d), "T": np.float64(file.horizon), "pi": np.float64(np.pi)}
+    constants["i"] = np.arange(1.0, d + 1)
+
+    def constant(key: str, entry: Any) -> Any:
+        return evaluate(entry, constants).astype(float) if isinstance(entry, Formula) else numbers(key, entry)[()]
+
+    def varies(entry: Any) -> bool:
+        return not file.needs(entry).isdisjoint(ARGUMENTS["driver"])
+
+    for name, definition in file.definitions.items():
+        if not varies(definition):
+            constants[name] = constant(f"let.{name}", definition)
+
+    def function(key: str) -> Any:
+        entry = file.entries[key]
+        if not varies(entry):
+            value = numbers(key, constant(key, entry))
+            return lambda *point: value
+        needs = file.needs(entry) - constants.keys()
+
+        def call(*point: Any) -> Any:
+            variables = constants | dict(zip(ARGUMENTS[key], point, strict=True))
+            for name, definition in file.definitions.items():
+                if name in needs:
+                    variables[name] = evaluate(definition, variables)
+            return evaluate(entry, variables)
+
+        return call
+
+    def coefficient(key: str) -> Any:
+        return function(key) if varies(file.entries[key]) else constant(key, file.entries[key])
+
+    start = numbers("start", coefficient("start"))
+    if start.shape not in ((), (d,)):
+        raise InputError(f"start must be a number or a list of {d}, the dimension; got {describe(start.shape)}")
+    terminal = function("terminal")
+    return Problem(
+        process=Diffusion(coefficient("drift"), coefficient("diffusion")),
+        driver=None if np.array_equal(coefficient("driver"), 0) else function("driver"),
+        terminal=lambda x: terminal(constants["T"], x),
+        exact=function("exact") if "exact" in file.entries else None,
+        start=start * np.ones(d),
+        horizon=file.horizon,
+        source=file.text,
+    )

@@ -1,0 +1,134 @@
+"""Stored solutions: one .npz of named arrays and a JSON header, with no pickle. docs/files.md has the format."""
+
+import json
+import zipfile
+import zlib
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from parabolax.equation.problem import Equation, Problem
+from parabolax.equation.processes.base import Transition
+from parabolax.errors import InputError
+from parabolax.files import problem_file
+from parabolax.files.atomic import replacing
+from parabolax.files.problems import build
+from parabolax.learning.features import Frame
+from parabolax.learning.fit import Fit, Region
+from parabolax.learning.network import Hidden, Network, Whitening
+from parabolax.runtime import kernel, on_device, precision
+from parabolax.solution import Solution
+from parabolax.surface import Surface
+
+FORMAT, VERSION = "parabolax-solution", 1
+_HEADER_FIELDS = ("value", "error", "error_parts", "tolerance", "method", "steps", "seconds")
+_ARRAY_FIELDS = ("gradient", "gradient_error", "history")
+_PROBES = 16
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, OSError, RuntimeError)
+
+
+def save(solution: Solution, path: str | Path) -> None:
+    problem, surface, fit = solution.problem, solution.surface, solution.surface.fit
+    header = {"format": FORMAT, "version": VERSION, "problem": problem.source, "offset": float(surface.offset)}
+    header |= {name: getattr(solution, name) for name in _HEADER_FIELDS}
+    arrays: dict[str, Any] = {name: getattr(solution, name) for name in _ARRAY_FIELDS}
+    arrays |= {"header": json.dumps(header), "tilt": surface.tilt, "start": problem.start}
+    arrays["times"] = fit.times if fit else np.zeros(1)
+    spread = np.asarray(fit.networks[0].frame.scale) if fit else 0.1
+    arrays["probes"] = surface.equation.start + spread * np.random.default_rng(0).normal(
+        size=(_PROBES, problem.dimension)
+    )
+    arrays["fingerprint"] = _fingerprint(problem, arrays["probes"], surface.double)
+    if fit:
+        stacked = jax.tree.map(lambda *dates: np.stack(dates), *fit.networks)
+        arrays["heads"] = stacked.heads
+        for part in (stacked.frame, stacked.hidden, fit.networks[0].whitening, fit.region):
+            arrays |= dict(zip(_names(type(part)), part, strict=True))
+    with replacing(path) as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def load(path: str | Path, problem: Problem | None = None) -> Solution:
+    """Read a saved solution. Python functions are not stored, so a problem made of them must be given again."""
+    with Path(path).open("rb") as file:
+        try:
+            if not zipfile.is_zipfile(file):
+                raise ValueError("it is not a whole .npz archive")
+            file.seek(0)
+            with np.load(file, allow_pickle=False) as archive:
+                return _solution(_header(archive, path), dict(archive), problem, path)
+        except InputError:
+            raise
+        except _DAMAGE as error:
+            raise InputError(f"{path} is damaged, or is not a Parabolax solution: {error}") from None
+
+
+def _header(archive: Any, path: str | Path) -> dict[str, Any]:
+    header = json.loads(str(archive["header"]))
+    if header["format"] != FORMAT:
+        raise ValueError(f"its format is {header['format']!r:.40}")
+    if header["version"] > VERSION:
+        raise InputError(
+            f"{path} has format version {header['version']}, newer than this release reads ({VERSION}); upgrade Parabolax"
+        )
+    return header
+
+
+def _solution(
+    header: dict[str, Any], arrays: dict[str, np.ndarray], problem: Problem | None, path: str | Path
+) -> Solution:
+    if problem is None:
+        if header["problem"] is None:
+            raise InputError(
+                f"{path} solves a problem made of Python functions, which are not stored; "
+                "open it with parabolax.load(path, problem)"
+            )
+        problem = build(problem_file.from_text(header["problem"]))
+    times, fit = arrays["times"], None
+    if len(times) > 1:
+        frame, hidden, whitening, region = (
+            kind(*(arrays[name] for name in _names(kind))) for kind in (Frame, Hidden, Whitening, Region)
+        )
+        with precision(arrays["heads"].dtype == np.float64 or problem.equation.double):
+            whitening = on_device(whitening)
+            dates = [
+                on_device(jax.tree.map(itemgetter(i), (frame, hidden, arrays["heads"]))) for i in range(len(times))
+            ]
+        fit = Fit(times, [Network(frame, whitening, hidden, heads) for frame, hidden, heads in dates], region)
+    surface = Surface(problem.equation, fit, float(header["offset"]), arrays["tilt"])
+
+    stored = arrays["fingerprint"]
+    same = np.array_equal(problem.start, arrays["start"]) and problem.horizon == times[-1]
+    slack = 1e-4 * abs(np.nan_to_num(stored, posinf=0, neginf=0)).max(0)
+    if not (same and np.allclose(_fingerprint(problem, arrays["probes"], surface.double), stored, 1e-4, slack, True)):
+        raise InputError(f"{path} solves another problem: its start, horizon, process, driver or terminal differ")
+    if not np.isfinite(surface(np.zeros(1), problem.start[None]).value[0]):
+        raise ValueError("its networks give no value at the start")
+    fields = {name: header[name] for name in _HEADER_FIELDS} | {name: arrays[name] for name in _ARRAY_FIELDS}
+    return Solution(**fields, problem=problem, surface=surface)
+
+
+def _names(kind: Any) -> list[str]:
+    return [f"{kind.__name__.lower()}.{field}" for field in kind._fields]
+
+
+def _fingerprint(problem: Problem, probes: np.ndarray, double: bool) -> np.ndarray:
+    """The terminal function, the driver and one step of the process at each probe point."""
+    with precision(double):
+        step = problem.equation.process.transition(0.0, problem.horizon)
+        return np.asarray(_responses(*on_device((problem.equation, step, probes))), dtype=float)
+
+
+@kernel
+def _responses(equation: Equation, step: Transition, probes: Array) -> Array:
+    def at(x: Array, share: Array) -> Array:
+        t, value, still = share * equation.horizon, equation.terminal(x), jnp.zeros(equation.process.shocks)
+        z = equation.z(t, x, jnp.cos(x))
+        return jnp.stack([value, equation.driver(t, x, value + share, z), z @ z, (step(x, still, still) - x).sum()])
+
+    return jax.vmap(at)(probes, jnp.arange(len(probes)) / len(probes))

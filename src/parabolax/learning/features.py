@@ -1,0 +1,93 @@
+"""What a network sees of a state: its scaled coordinates, and a few summaries that pool them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from parabolax.equation.smoothing import blurred
+
+TERMINALS = 2  # the last summaries: the terminal function in place, and carried by the drift
+
+
+class Frame(NamedTuple):
+    """How the states of one date are looked at."""
+
+    scale: Array  # of each coordinate, the same at all dates
+    extremes: Array  # +1 to pool soft maxima, -1 for soft minima: both, one or neither
+    centre: Array
+    carry: Array  # how far the centre has yet to move
+    widths: Array  # how far each switch in the terminal function diffuses over the whole horizon
+    blur: Array  # the share of that still to come; at 0 the terminal function is exact
+    bounds: Array  # on the terminal function as a feature
+
+
+class Inputs(NamedTuple):
+    """A batch of states, as a network takes them. Slopes are by the scaled coordinates."""
+
+    coordinates: Array
+    summaries: Array
+    slopes: tuple[Array, ...]
+
+
+def inputs(terminal: Callable[[Array], Array], frame: Frame, x: Array) -> Inputs:
+    """The summaries are the squared radius, soft maxima and minima, and the terminal function."""
+    coordinates = (x - frame.centre) / frame.scale
+    pooled = [((coordinates**2).mean(1), 2 * coordinates / x.shape[1])]
+    # An extreme compares coordinates with one another, so they keep common units.
+    common = (x - frame.centre.mean()) / frame.scale.mean()
+    for side in frame.extremes:
+        pooled += _soft_maxima(side * common, side * frame.scale / frame.scale.mean())
+    pooled += _terminals(terminal, frame, x)
+    values, slopes = zip(*pooled, strict=True)
+    return Inputs(coordinates, jnp.stack(values, 1), slopes)
+
+
+def _soft_maxima(x: Array, units: Array) -> list[tuple[Array, Array]]:
+    top = x.max(1, keepdims=True)
+    weights = jnp.exp(2 * (x - top))
+    maxima = []
+    for sharpness, powered in ((2, weights), (6, weights**3), (18, weights**9)):
+        total = powered.sum(1, keepdims=True)
+        maxima.append(((top + jnp.log(total) / sharpness)[:, 0], powered * (1 / total) * units))
+    return maxima
+
+
+def _terminals(terminal: Callable[[Array], Array], frame: Frame, x: Array) -> list[tuple[Array, Array]]:
+    """The terminal function's index, if it has one, and its two versions."""
+
+    def at(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
+        value, slope = jax.vmap(jax.value_and_grad(function))(x)
+        return value, jnp.where(jnp.isfinite(slope), slope * frame.scale, 0)
+
+    def bounded(function: Callable[[Array], Array], x: Array) -> tuple[Array, Array]:
+        """Before the horizon it is only a feature, and may be undefined where no path ends."""
+        (value, slope), (low, high) = at(function, x), frame.bounds
+        kept = (frame.blur == 0) | ((low < value) & (value < high))
+        return jnp.where(kept, value, jnp.where(value > low, high, low)), jnp.where(kept[:, None], slope, 0)
+
+    if not len(frame.widths):
+        return [bounded(terminal, x), bounded(terminal, x + frame.carry)]
+
+    def blur(share: float, x: Array) -> tuple[Array, list[Array]]:
+        return blurred(terminal, share * frame.blur * frame.widths, x)
+
+    def index(k: int, x: Array) -> Array:
+        """What a payoff compares with its strike is the natural coordinate of the solution."""
+        return jnp.arcsinh(
+            jnp.nan_to_num(blur(1, x)[1][k] / (2 * frame.widths[k] + 1e-30), posinf=0, neginf=0).clip(-1e4, 1e4)
+        )
+
+    scalars = [k for k, gap in enumerate(jax.eval_shape(partial(blur, 1), x[0])[1]) if gap.shape == ()][:1]
+    return jax.lax.cond(
+        frame.blur == 0,
+        lambda: [(jnp.zeros(len(x)), jnp.zeros_like(x))] * len(scalars) + [at(terminal, x)] * TERMINALS,
+        lambda: [
+            *(at(partial(index, k), x + frame.carry) for k in scalars),
+            bounded(lambda x: blur(0.7, x)[0], x),
+            bounded(lambda x: blur(1, x)[0], x + frame.carry),
+        ],
+    )

@@ -1,0 +1,50 @@
+"""What a method returns: a network for every date, and the region that each has seen."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from parabolax.learning.network import Network
+
+_STRAYS = 3  # points so far out that the fit is poor there
+
+
+class Region(NamedTuple):
+    """Bounds on the scaled coordinates, on their projections along some axes, and on their radius."""
+
+    axes: np.ndarray
+    bounds: np.ndarray  # by date: the lower row, then the upper
+
+    @staticmethod
+    def extent(axes: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+        """The bounds of one date's training points."""
+        measures = _measures(axes, coordinates)
+        low, high = measures.min(0), measures.max(0)
+        # Among many coordinates some are bound to pass their sampled range. The radius keeps the margin in check.
+        bounds = np.stack([low - (high - low) / 10, high + (high - low) / 10])
+        bounds[1, -1] = np.sort(measures[:, -1])[-1 - _STRAYS]
+        return bounds
+
+    def contains(self, i: int, share: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+        """For points that are `share` of the way from date i to the next."""
+        measures = _measures(self.axes, coordinates)
+        low, high = (start + share[:, None] * (end - start) for start, end in self.bounds[i : i + 2].swapaxes(0, 1))
+        return ((low <= measures) & (measures <= high)).all(1)
+
+
+def _measures(axes: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+    return np.column_stack(
+        [coordinates, np.einsum("nd,dk->nk", coordinates, axes), np.linalg.norm(coordinates, axis=1)]
+    )
+
+
+@dataclass(frozen=True)
+class Fit:
+    times: np.ndarray
+    networks: list[Network]  # the last is the terminal function itself
+    region: Region
+
+    def nearest(self, t: float) -> Network:
+        """Among the fitted networks."""
+        return self.networks[int(np.argmin(abs(self.times[:-1] - t)))]

@@ -1,0 +1,10 @@
+"""The largest input that is accepted. Anything past these is refused before any work."""
+
+MAX_DIMENSION = 10_000
+MAX_STEPS = 4096
+MAX_FORMULA_LENGTH = 20_000  # characters
+MAX_FORMULA_DEPTH = 200  # operations inside one another
+MAX_FORMULA_VALUES = 4_000_000  # numbers in one vector or matrix
+MAX_DEFINITIONS = 500  # entries under [let]
+MAX_PROBLEM_BYTES = 20_000_000
+MAX_TABLE_BYTES = 500_000_000

@@ -1,0 +1,1 @@
+"""The methods. Each turns an equation into a network for every date."""

@@ -1,0 +1,137 @@
+"""One date of the sweep: u = E[next u + next driver * h/2] + driver(u) * h/2."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from parabolax.equation.grid import Grid
+from parabolax.equation.paths import draw
+from parabolax.equation.problem import Equation, Linearised, linearise
+from parabolax.errors import Diverged
+from parabolax.learning.features import Inputs
+from parabolax.learning.network import Network, evaluate, see
+from parabolax.learning.regression import Targets, design, solve_output, train
+from parabolax.methods.backward.cloud import strengths
+from parabolax.methods.backward.expectation import expectations
+from parabolax.methods.backward.plan import Plan
+from parabolax.methods.backward.survey import Roughness
+from parabolax.runtime import Seed, kernel, on_device, parallel, plus_times
+
+_FIRST_RATE, _RATE = 1.5e-2, 8e-3  # Adam's, without and with a warm start
+_OUTPUT_TRUST = 0.05  # the output layer sees one noisy direction of each gradient, and weighs it less
+_PASSES = 4
+
+
+@dataclass(frozen=True)
+class Date:
+    equation: Equation
+    roughness: Roughness
+    grid: Grid
+    i: int
+    plan: Plan
+    seed: Seed
+
+    def fit(self, network: Network, following: Network, points: list[Array]) -> Network:
+        """`network` is the warm start, and `following` the network of the next date."""
+
+        def prepare(k: int, x: Array) -> tuple[Inputs, Targets, Targets]:
+            expected = self._expected(following, x, self.seed / k)
+            return see(self.equation, network.frame, x), expected, self._driver(network, x)
+
+        seen, expected, drivers = zip(*parallel(prepare, range(len(points)), points), strict=True)
+        before, after = self.grid.before(self.i), self.grid.after(self.i)
+        weights, trust = on_device(strengths(len(points[0]))[1]), self._trust(expected[0], network)
+
+        # The hidden layers serve what is handed to the date before, since errors in that are carried on.
+        rate, iterations = (_FIRST_RATE, self.plan.first_iterations) if self._last else (_RATE, self.plan.iterations)
+        rates, iterations = np.linspace(rate, 0, len(points) + 1).tolist(), math.ceil(iterations / len(points))
+        for k in range(len(points)):
+            handed = plus_times(expected[k], before + after, drivers[k])
+            network = train(network, seen[k], handed, weights, before, trust, iterations, (rates[k], rates[k + 1]))
+
+        directions = on_device(self.seed.generator().integers(0, 2, points[0].shape, dtype=np.int8) * 2.0 - 1)
+        designs = parallel(lambda seen: design(network, seen, directions), seen)
+        solve = partial(solve_output, designs, weights, _OUTPUT_TRUST * trust)
+        solution, driver = np.asarray(network.heads, dtype=float).T
+        continuation = solve(expected, solution - after * driver)
+
+        def with_driver(driver: np.ndarray) -> Network:
+            heads = np.column_stack([continuation + after * driver, driver])
+            if not np.isfinite(heads).all():
+                raise Diverged("solution", self.grid.times[self.i])
+            return network._replace(heads=on_device(heads))
+
+        if self.equation.f is None:
+            return with_driver(driver)
+        # The driver depends on u itself: iterate while that contracts, until the rest is negligible.
+        features = np.asarray(designs[0].features)[:256]
+        negligible = 0.01 * np.std(features @ continuation) / self.grid.times[-1]
+        driver, change = solve(drivers, driver), np.inf
+        for _ in range(_PASSES):
+            improved = solve(parallel(partial(self._driver, with_driver(driver)), points), driver)
+            change, earlier = np.std(features @ (improved - driver)), change
+            if change > earlier:
+                break
+            driver = improved
+            if change <= negligible:
+                break
+        return with_driver(driver)
+
+    @property
+    def _last(self) -> bool:
+        return self.i == self.grid.steps - 1
+
+    def _trust(self, targets: Targets, network: Network) -> float:
+        """The weight of gradients in the fit: less where steep fronts would let them drown the values."""
+        if self._last and self.roughness is Roughness.JUMP:
+            return 0.0  # a pathwise gradient misses the jump
+        value, gradient = jax.device_get(targets)
+        steepness = ((gradient * np.asarray(network.frame.scale, dtype=float)) ** 2).sum(1)
+        usable = np.isfinite(value + steepness)
+        if not usable.any():
+            raise Diverged("solution", self.grid.times[self.i])
+        variance = value[usable].var(dtype=float)
+        return float(variance / (variance + steepness[usable].mean() / 4 or 1))
+
+    def _expected(self, following: Network, x: Array, seed: Seed) -> Targets:
+        grid, i = self.grid, self.i
+        # A step that is long against the time left crosses whole fronts, and needs more than one sample.
+        share = (grid.times[i + 1] - grid.times[i]) / (grid.times[-1] - grid.times[i])
+        repeats = math.ceil(6 * (self.roughness.value * share) ** 2)
+
+        def sample(k: int) -> Targets:
+            noise = draw(seed / k, self.equation.process, len(x))
+            return expectations(self.equation, following, grid.before(i + 1), grid.transitions[i], x, noise, 1)[-1]
+
+        mean = sample(0)
+        for k in range(1, repeats):
+            mean = plus_times(mean, 1 / (k + 1), plus_times(sample(k), -1.0, mean))
+        return mean
+
+    def _driver(self, network: Network, x: Array) -> Targets:
+        """The driver along a network, and its total gradient."""
+        t, reach = float(self.grid.times[self.i]), self.grid.after(self.i)
+        value, gradient, _ = evaluate(self.equation, network, x, 0.0)
+        driver = linearise(self.equation, t, x, value, gradient)
+        ahead, behind = gradient, gradient
+        if self.equation.uses_z:  # the Hessian along the velocity, by a difference over the distance travelled
+            moved = (plus_times(x, side * reach, driver.velocity) for side in (1, -1))
+            ahead, behind = (evaluate(self.equation, network, x, 0.0).gradient for x in moved)
+        stiffness = reach * np.quantile(abs(np.asarray(driver.rate)), 0.97)
+        if stiffness > 1:
+            raise Diverged("solution", t, excess=stiffness)
+        return _total(driver, gradient, ahead, behind, reach, network.frame.scale)
+
+
+@kernel
+def _total(driver: Linearised, gradient: Array, ahead: Array, behind: Array, reach: float, scale: Array) -> Targets:
+    """NaN, which the fit skips, where the step is too long for the driver: those points would spoil the rest."""
+    bend, steepness = (ahead - behind) / 2, ((gradient * scale) ** 2).sum(1)
+    stiff = (((bend * scale) ** 2).sum(1) > 0.25 * (steepness + steepness.mean())) | (reach * abs(driver.rate) > 1)
+    total = driver.by_state + driver.rate[:, None] * gradient + bend / reach
+    return Targets(jnp.where(stiff, jnp.nan, driver.value), total)

@@ -1,0 +1,203 @@
+"""A first look at a problem on plain paths: its units, its directions and how rough its terminal function is."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from parabolax.equation.grid import Grid
+from parabolax.equation.paths import advance, draw
+from parabolax.equation.problem import Equation, linearise
+from parabolax.equation.processes.base import Transition
+from parabolax.equation.smoothing import switches
+from parabolax.errors import Diverged, InputError
+from parabolax.learning.features import TERMINALS, Frame
+from parabolax.learning.network import Whitening, see
+from parabolax.runtime import Seed, kernel, on_device
+
+_DIRECTIONS = 12
+_SHORT = 1 / 256  # of the horizon: the step that measures how fast each switch moves
+
+Data = list[tuple[np.ndarray, np.ndarray]]  # values, and gradients by the scaled coordinates
+
+
+class Roughness(Enum):
+    SMOOTH = 0
+    KINK = 1
+    JUMP = 2
+
+    @property
+    def grading(self) -> int:
+        """The power by which steps shrink towards the horizon, where a rough solution changes fastest."""
+        return self.value + 1
+
+
+class Survey(NamedTuple):
+    frame: Frame  # centred at the horizon
+    whitening: Whitening
+    roughness: Roughness
+    axes: np.ndarray  # along which the data vary fastest and the paths spread least
+    size: float  # of the data
+    widening: Transition  # a short first step
+    sample: tuple[np.ndarray, np.ndarray, np.ndarray]  # end points, with the terminal function and its gradient
+
+    def frame_at(self, share_left: float, centre: np.ndarray) -> Frame:
+        """The frame when this share of the horizon is left."""
+        return self.frame._replace(centre=centre, carry=self.frame.centre - centre, blur=np.sqrt(share_left))
+
+
+@kernel
+def terminal(equation: Equation, x: Array) -> tuple[Array, Array]:
+    value, gradient = jax.vmap(jax.value_and_grad(equation.terminal))(x)
+    return value, jnp.where(jnp.isfinite(gradient), gradient, 0)
+
+
+def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
+    clouds = _clouds(equation, grid, paths, seed)
+    ends, horizon, scale = clouds[-1], float(grid.times[-1]), _scale(clouds, np.asarray(equation.start))
+    values, gradients = jax.device_get(terminal(equation, ends))
+    require_finite("terminal", values, equation, ends)
+    data = [(values.astype(float), gradients * scale)]
+    for t in grid.times[0], grid.times[-2]:
+        driver = jax.device_get(linearise(equation, float(t), ends, values, gradients))
+        require_finite("driver", driver.value, equation, ends, f"t = {t:.4g}, y = terminal(x), ")
+        slopes = (driver.by_state + driver.rate[:, None] * gradients) * scale
+        data.append((horizon * driver.value.astype(float), horizon * slopes))
+    size = max(float(np.sqrt(np.mean(value**2))) for value, _ in data)
+
+    step = on_device(grid.process.transition(horizon * (1 - _SHORT), horizon * _SHORT))
+    nudged = advance(step, ends, draw(seed / "nudge", equation.process, paths), np.ones(paths))
+    widths = np.array([_width(*gaps) for gaps in zip(*(_switches(equation, x) for x in (ends, nudged)), strict=True)])
+    bounds = values.mean() + np.array([-100, 100]) * np.ptp(values)
+    frame = Frame(scale, np.zeros(0), ends[0], 0 * scale, widths, np.array(0.25), bounds)
+    roughness = _roughness(lambda x: terminal(equation, x), ends, scale)
+    if roughness is Roughness.JUMP:  # a gradient misses a jump, but that of the blurred function does not
+
+        def blurred(x: np.ndarray) -> tuple[Array, Array]:
+            seen = see(equation, on_device(frame), x)
+            return np.asarray(seen.summaries)[:, -1], np.asarray(seen.slopes[-1]) / scale
+
+        data[0] = data[0][0], blurred(ends)[1] * scale / 2 + (values - values.mean()) @ (ends - ends[0]) / scale / paths
+        if _roughness(blurred, ends, scale) is Roughness.JUMP:
+            frame = frame._replace(bounds=np.full(2, values.mean()))
+    frame = frame._replace(extremes=_extremes(data, ends))
+    frames = on_device([frame._replace(centre=x[0], carry=ends[0] - x[0]) for x in clouds])
+    pooled = np.concatenate([see(equation, *date).summaries for date in zip(frames, clouds, strict=True)])
+    whitening = _whitening(data, pooled[:, :-TERMINALS].astype(float), seed)
+    axes = np.column_stack([whitening.directions[:, -4:], _thinnest((ends - ends[0]) / scale)])
+    return Survey(frame, whitening, roughness, axes, size, grid.transitions[0], (ends, values, gradients))
+
+
+def require_finite(name: str, values: np.ndarray, equation: Equation, x: np.ndarray, where: str = "") -> None:
+    if not np.isfinite(values).all():
+        bad = np.flatnonzero(~np.isfinite(values))[-1]
+        state = np.array2string(np.asarray(equation.process.to_state(x[bad])), precision=4, threshold=6, separator=", ")
+        found = "NaN" if np.isnan(values[bad]) else values[bad]
+        raise InputError(f"{name} gave {found} at {where}x = {state}; expected a finite number wherever paths go")
+
+
+def _clouds(equation: Equation, grid: Grid, paths: int, seed: Seed) -> list[np.ndarray]:
+    """States at a few dates. The first path has no noise, and serves as the centre."""
+    x, strength = np.tile(equation.start, (paths, 1)), (np.arange(paths) > 0) * 1.0
+    clouds = []
+    for i, transition in enumerate(grid.transitions):
+        previous, x = x, np.asarray(advance(transition, x, draw(seed / i, equation.process, paths), strength))
+        lost = ~np.isfinite(x).all(1)
+        if lost.any():
+            # A path that runs away is far out just before; one that leaves a function's domain is not.
+            if abs(previous[lost]).max() > 1e6 * (1 + abs(np.asarray(equation.start)).max()):
+                raise Diverged("state", grid.times[i + 1])
+            where = f"t = {grid.times[i]:.4g}, in a step from "
+            require_finite("the drift or the diffusion", x.sum(1), equation, previous, where)
+        if (grid.steps - 1 - i) % max(grid.steps // 4, 1) == 0:
+            clouds.append(x)
+    return clouds
+
+
+def _scale(clouds: list[np.ndarray], start: np.ndarray) -> np.ndarray:
+    spread = np.max([(cloud - cloud[0]).std(0, dtype=float) for cloud in clouds], axis=0)
+    extent = np.max([abs(start), *(abs(cloud[0]) for cloud in clouds)], axis=0)
+    spread = np.where(spread > 0, spread, np.where(extent > 0, 0.1 * extent, 0.1))
+    # Sampling noise must not break a symmetry between the coordinates.
+    if np.log(spread).std() < 2 / len(clouds[0]) ** 0.5:
+        spread[:] = spread.mean()
+    return spread
+
+
+@kernel
+def _switches(equation: Equation, x: Array) -> list[Array]:
+    return jax.vmap(lambda x: switches(equation.terminal, x))(x)
+
+
+def _width(before: Array, after: Array) -> float:
+    """How far a switch's argument would diffuse over the horizon, at its pace nearest the front."""
+    gaps, moves = np.ravel(before), np.ravel(after) - np.ravel(before)
+    near = np.isfinite(moves) & (abs(gaps) <= np.nanquantile(abs(gaps), 0.2))
+    return float(moves[near].std(dtype=float) / _SHORT**0.5) if near.any() else 0.0
+
+
+def _roughness(function: Callable[[np.ndarray], tuple[Array, Array]], ends: np.ndarray, scale: np.ndarray) -> Roughness:
+    """Integrate the gradient along lines between end points, and see how fast the error falls with the spacing.
+
+    Its square falls as the spacing to the power 6 if the function is smooth, 3 at a kink and 1 at a jump.
+    """
+    paths, points = len(ends), 128
+    along = np.linspace(0, 1, points, dtype=ends.dtype)[:, None]
+    errors, size = np.zeros(2), 0.0
+    for first, last in ends.reshape(-1, 2, paths // points, 1, ends.shape[1])[:8]:
+        x = first + along * (last - first)
+        values, gradients = jax.device_get(function(x.reshape(paths, -1)))
+        values = np.nan_to_num(values.reshape(-1, points).astype(float), posinf=0, neginf=0)
+        slopes = (gradients.reshape(x.shape) * (last - first)).sum(2) / (points - 1)
+        for k, stride in enumerate((1, 4)):
+            value, slope = values[:, ::stride], slopes[:, ::stride]
+            errors[k] += np.mean((np.diff(value) - stride * (slope[:, 1:] + slope[:, :-1]) / 2) ** 2)
+        size += np.mean(values**2) + values.var() * (abs(ends[0]) / scale).max() ** 2
+    if errors[1] >= 500 * errors[0] or errors[0] <= 100 * np.finfo(ends.dtype).eps ** 2 * size:
+        return Roughness.SMOOTH
+    return Roughness.KINK if errors[1] > 16 * errors[0] else Roughness.JUMP
+
+
+def _extremes(data: Data, x: np.ndarray) -> np.ndarray:
+    """The sides on which the extreme coordinate holds much of the data's gradient."""
+    rows, d = np.arange(len(x)), x.shape[1]
+
+    def matters(side: int) -> bool:
+        leader = (side * x).argmax(1)
+        return any((slopes[rows, leader] ** 2).sum() > max(0.2, 1.3 / d) * (slopes**2).sum() for _, slopes in data)
+
+    return np.array([side for side in (1, -1) if matters(side)], dtype=float)
+
+
+def _thinnest(coordinates: np.ndarray) -> np.ndarray:
+    """Correlated noise leaves directions in which the paths hardly spread."""
+    paths, d = coordinates.shape
+    return np.linalg.eigh(coordinates.T @ coordinates)[1][:, :4] if d < paths / 2 else np.zeros((d, 0))
+
+
+def _whitening(data: Data, pooled: np.ndarray, seed: Seed) -> Whitening:
+    values, spread = data[0][0], pooled.std(0) + 0.01
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov((pooled / spread).T)))
+    summaries = np.eye(pooled.shape[1] + TERMINALS) / (values.std() + 1e-3 * abs(values.mean()) or 1)
+    summaries[:-TERMINALS, :-TERMINALS] = axes / np.sqrt(variances + 0.005) / spread[:, None]
+    return Whitening(_directions(data, seed), np.append(pooled.mean(0), [values.mean()] * TERMINALS), summaries)
+
+
+def _directions(data: Data, seed: Seed) -> np.ndarray:
+    """The leading eigenvectors of the gradients' second moment, by a randomised range finder."""
+    slopes = np.concatenate([slope for _, slope in data], dtype=float)
+    slopes /= np.sqrt(len(data[0][0]) * sum(value.var() for value, _ in data)) or 1
+    d = slopes.shape[1]
+    basis = seed.generator().normal(size=(d, min(d, 2 * _DIRECTIONS)))
+    for _ in range(2):
+        basis = np.linalg.qr(slopes.T @ (slopes @ basis))[0]
+    projected = slopes @ basis
+    variances, axes = np.linalg.eigh(projected.T @ projected)
+    # Directions that do not stand out from the rest are sampling noise, and would only break a symmetry.
+    floor = 1.5 * variances[-_DIRECTIONS - 1] if d > _DIRECTIONS else -0.05 / d
+    lengths = np.sqrt((variances[-_DIRECTIONS:] - floor).clip(0))
+    return np.column_stack([slopes.mean(0) * len(slopes) ** 0.5, basis @ axes[:, -_DIRECTIONS:] * lengths])

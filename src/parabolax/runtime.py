@@ -1,0 +1,104 @@
+"""How work is run: its precision, its random numbers, its threads and its limit."""
+
+import os
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+
+_MAX_THREADS = 8  # Python issues every kernel, and more threads than this only queue for the interpreter
+
+
+@dataclass(frozen=True)
+class Seed:
+    """A random stream named by its purpose, so that no result depends on the order of the work."""
+
+    path: tuple[int, ...]
+
+    def __truediv__(self, part: int | str) -> "Seed":
+        return Seed((*self.path, part if isinstance(part, int) else int.from_bytes(part.encode())))
+
+    def _sequence(self) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self.path[0], spawn_key=self.path[1:])
+
+    def key(self) -> np.ndarray:
+        """The data of a JAX key."""
+        return self._sequence().generate_state(2)
+
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng(self._sequence())
+
+
+def precision(double: bool) -> Any:
+    """A context for JAX's arithmetic. It holds for one thread only, and sets nothing globally."""
+    return jax.enable_x64(double)
+
+
+def on_device(tree: T) -> T:
+    """`tree` with its arrays where the kernels run, in the current precision."""
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    # Copies, because JAX remembers a NumPy array in the precision it first saw.
+    return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, dtype), tree))
+
+
+def parallel(function: Callable[..., T], *arguments: Iterable) -> list[T]:
+    """`map` on all cores. Batches are small enough to stay in cache, so XLA does little to spread one."""
+    double = is_double()
+
+    def call(*item: Any) -> T:
+        with precision(double):
+            return jax.block_until_ready(function(*item))
+
+    return list(_threads.map(call, *arguments))
+
+
+def is_double() -> bool:
+    return jax.dtypes.canonicalize_dtype(float) == np.float64
+
+
+def kernel(function: Callable[..., T], **options: Any) -> Callable[..., T]:
+    """`jax.jit` with full-precision matrix products: a GPU's default ones are too coarse for an error bar."""
+
+    def exact(*arguments: Any, **keywords: Any) -> T:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments, **keywords)
+
+    exact.__name__ = function.__name__
+    return jax.jit(exact, **options)
+
+
+@kernel
+def plus_times(base: T, factor: float, change: T) -> T:
+    """base + factor * change, for arrays or trees of them."""
+    return jax.tree.map(lambda base, change: base + factor * change, base, change)
+
+
+@dataclass
+class Budget:
+    """The work limit. Work is counted, not timed, so the default limit falls at the same place in every run."""
+
+    work: float
+    seconds: float | None = None
+    spent: float = 0.0
+    started: float = field(default_factory=time.perf_counter)
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self.started
+
+    @property
+    def left(self) -> float:
+        """The work that can still be done; under a time limit, at the pace so far."""
+        if self.seconds is None:
+            return self.work - self.spent
+        return (self.seconds - self.elapsed) * self.spent / self.elapsed
+
+
+_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_threads = ThreadPoolExecutor(min(_cores, _MAX_THREADS), "parabolax")

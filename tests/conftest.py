@@ -1,0 +1,29 @@
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+import parabolax as px
+
+
+@pytest.fixture(scope="session")
+def examples():
+    return Path(str(files("parabolax") / "examples"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    return Path(__file__).parent / "data"
+
+
+@pytest.fixture(scope="session")
+def bounded(examples):
+    """The bounded example, solved. Its exact solution is exp((1 - t) / 2) cos(sum(x))."""
+    return px.solve(px.read_problem(examples / "bounded.toml"))
+
+
+@pytest.fixture(autouse=True)
+def _private_cache(tmp_path, monkeypatch):
+    """The command line sets these, and must not touch the user's own cache."""
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

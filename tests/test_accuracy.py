@@ -1,0 +1,96 @@
+"""Values, gradients and error bars against answers found without the solver."""
+
+import jax.numpy as jnp
+import known_answers
+import numpy as np
+import pytest
+
+import parabolax as px
+
+
+def assert_holds(solution, value):
+    """1.6 errors are three standard deviations."""
+    assert abs(solution.value - value) <= 1.6 * solution.error
+    assert solution.error <= solution.tolerance
+
+
+@pytest.mark.parametrize(
+    ("family", "dimension"),
+    [("smooth_cole_hopf", 30), ("jump_cole_hopf", 3), ("riccati", 5), ("geometric_basket", 10), ("bond", 2)],
+)
+def test_value_and_gradient_match_a_known_answer(family, dimension):
+    problem, value, gradient = getattr(known_answers, family)(np.random.default_rng(1), dimension)
+    solution = px.solve(problem, rtol=3e-3)
+    assert_holds(solution, value)
+    assert np.linalg.norm(solution.gradient - gradient) < 0.02 * np.linalg.norm(gradient)
+
+
+@pytest.mark.parametrize("family", ["manufactured", "kinked_cole_hopf"])
+def test_error_bars_cover_over_seeds_and_are_not_idle(family):
+    problem, value, _ = getattr(known_answers, family)(np.random.default_rng(2), 2)
+    solutions = [px.solve(problem, rtol=5e-3, seed=seed) for seed in range(10)]
+    misses = np.array([abs(each.value - value) / each.error for each in solutions])
+    assert (misses <= 1).sum() >= 9
+    assert 0.05 < misses.max() < 2
+
+
+def test_the_sweep_converges_at_second_order():
+    """With the fit's own value, before any correction. The solution is sin(3 (1 - t)) cos(x) + 1."""
+
+    def driver(t, x, y, z):
+        wave = jnp.sin(3 * (1 - t))
+        u, slope = wave * jnp.cos(x[0]) + 1, -wave * jnp.sin(x[0])
+        return (wave / 2 + 3 * jnp.cos(3 * (1 - t))) * jnp.cos(x[0]) + (
+            y * z[0] - u * slope + jnp.sin(y) - jnp.sin(u)
+        ) / 2
+
+    problem = px.Problem(process=px.Diffusion(), driver=driver, terminal=lambda x: 1.0, start=0.3, horizon=1)
+    solutions = [px.solve(problem, px.Backward(steps), atol=1) for steps in (8, 16, 32)]
+    exact = np.sin(3) * np.cos(0.3) + 1
+    errors = np.array([each.value - each.surface.offset - exact for each in solutions])
+    np.testing.assert_allclose(np.log2(errors[:-1] / errors[1:]), 2, atol=0.3)
+    assert abs(solutions[-1].value - exact) < min(abs(errors[-1]) / 4, 1.6 * solutions[-1].error)
+
+
+def line(**changes):
+    return px.Problem(
+        **{"process": px.Diffusion(), "terminal": lambda x: x[0] ** 2, "start": 0.0, "horizon": 1} | changes
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "value"),
+    [
+        ({"terminal": lambda x: jnp.sin(x[0])}, 0),
+        ({"terminal": lambda x: 0.0}, 0),
+        ({"horizon": 0, "start": 3.0}, 9),
+        ({"process": px.Diffusion(lambda t, x: jnp.cos(t), 0.0)}, np.sin(1) ** 2),
+        ({"terminal": lambda x: (x[0] - 1e9) ** 2, "start": 1e9}, 1),
+        ({"terminal": lambda x: 1e40 * x[0] ** 2}, 1e40),
+        ({"terminal": lambda x: 2e12 * (1 - jnp.cos(x[0] / 1e6))}, 1),
+        ({"driver": lambda t, x, y, z: jnp.where(t < 0.37, 1.0, 0)}, 1.37),
+        ({"driver": lambda t, x, y, z: 60 * (2 - y)}, 2),
+        ({"terminal": lambda x: jnp.floor(x[0]), "start": 0.3}, -0.2),
+    ],
+    ids=["odd", "zero", "now", "no noise", "far", "huge", "cancelling", "jump in time", "stiff driver", "staircase"],
+)
+def test_awkward_problems_end_with_the_right_value(changes, value):
+    assert_holds(px.solve(line(**changes), **({"rtol": 0.01} if value else {})), value)
+
+
+def test_a_blow_up_names_its_time():
+    with pytest.raises(px.SolverError, match=r"blows up near t = (1|0.99|1.0[0-4])\b"):
+        px.solve(line(terminal=lambda x: 1.0, driver=lambda t, x, y, z: y**2, horizon=2))
+
+
+def test_the_work_limit_leaves_a_true_larger_error(bounded):
+    with pytest.warns(px.ToleranceWarning, match="work limit"):
+        solution = px.solve(bounded.problem, atol=1e-9, max_seconds=0)
+    assert not solution.converged
+    assert abs(solution.value - np.exp(0.5) * np.cos(10)) < 1.6 * solution.error < 0.01
+
+
+def test_the_seed_decides_the_result(bounded):
+    again, other = (px.solve(bounded.problem, seed=seed) for seed in (0, 1))
+    assert (again.value, again.error, *again.gradient) == (bounded.value, bounded.error, *bounded.gradient)
+    assert other.value != bounded.value

@@ -1,0 +1,52 @@
+"""One step's expectation, on terminal functions whose means are known."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import parabolax as px
+from parabolax.equation.grid import Grid
+from parabolax.equation.paths import draw, merged
+from parabolax.learning.network import initial
+from parabolax.methods.backward.expectation import expectations
+from parabolax.methods.backward.survey import survey
+from parabolax.runtime import Seed, on_device
+
+D, PATHS, SEED = 6, 2048, Seed((0,))
+ROOT = np.random.default_rng(0).normal(size=(D, D))
+
+
+def estimates(terminal, rank):
+    """Of E terminal(1/2 + W(1)), by rank and path."""
+    equation = px.Problem(process=px.Diffusion(), terminal=terminal, start=np.full(D, 0.5), horizon=1).equation
+    grid = Grid.graded(equation.process, 1, 1, 1)
+    found = survey(on_device(equation), grid, PATHS, SEED)
+    network = on_device(initial(found.frame_at(0, equation.start), found.whitening, 32, SEED.generator()))
+    x, noise = np.full((PATHS, D), 0.5), draw(SEED / 1, equation.process, PATHS)
+    return np.array([each.value for each in expectations(equation, network, 0.0, grid.transitions[0], x, noise, rank)])
+
+
+@pytest.mark.parametrize(
+    ("terminal", "mean", "rank"),
+    [
+        (lambda x: x @ x, 1.25 * D, 0),
+        (lambda x: x.sum() ** 2, D + D**2 / 4, 1),
+        (lambda x: ((ROOT @ x) ** 2).sum(), (ROOT**2).sum() + (ROOT.sum(1) ** 2).sum() / 4, D),
+    ],
+    ids=["isotropic", "rank one", "full rank"],
+)
+def test_a_quadratic_has_no_noise_once_its_rank_is_reached(terminal, mean, rank):
+    np.testing.assert_allclose(estimates(terminal, rank)[-1], mean, rtol=2e-3)
+
+
+def test_every_rank_is_unbiased_at_a_kink():
+    samples = estimates(lambda x: jnp.abs(x - 0.5).sum() + jnp.cos(x[0] + x[1]), 3)
+    mean = D * (2 / np.pi) ** 0.5 + np.cos(1) / np.e
+    assert (abs(samples.mean(1) - mean) < 3.5 * samples.std(1) / PATHS**0.5).all()
+
+
+def test_a_coarse_grid_follows_the_same_brownian_path():
+    process, lengths = px.Diffusion().process(np.zeros(D), 1), np.array([0.1, 0.2, 0.3, 0.4])
+    fine = [draw(SEED / i, process, PATHS) for i in range(4)]
+    (coarse,) = merged(iter(fine), lengths, 4)
+    np.testing.assert_allclose(coarse.shocks, np.tensordot(lengths**0.5, [each.shocks for each in fine], 1), atol=1e-5)

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+import parabolax as px
+
+BASE = {"dimension": "3", "horizon": "2", "start": "[1, 2, 3]", "diffusion": "1", "terminal": '"sum(x)"'}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(tail="", encoding="utf-8", **changes):
+        lines = [f"{key} = {value}\r\n" for key, value in (BASE | changes).items() if value is not None]
+        (tmp_path / "p.toml").write_bytes(("".join(lines) + tail).encode(encoding))
+        return px.read_problem(tmp_path / "p.toml")
+
+    return write_and_read
+
+
+def test_definitions_build_on_one_another_and_t_is_the_horizon_in_terminal(read):
+    problem = read('[let]\nw = [1, 0, 2]\ns = "dot(w, x)"\nq = "s * t"', terminal='"q + d"', exact='"q + T"')
+    assert problem.equation.terminal(np.ones(3)) == 9
+    assert problem.exact_value() == 2
+
+
+def test_a_list_may_hold_formulas(read):
+    np.testing.assert_allclose(read(start='["1 / 2", 2, "pi"]').start, [0.5, 2, np.pi])
+
+
+def test_a_byte_order_mark_and_capital_keys_change_nothing(read):
+    assert read(encoding="utf-8-sig", horizon=None, Horizon="2").horizon == 2
+
+
+def test_every_example_is_a_problem(examples):
+    dimensions = {path.stem: px.read_problem(path).dimension for path in examples.glob("*.toml")}
+    assert dimensions["hjb"] == 100
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"drif": "1"}, "unknown key 'drif'; did you mean 'drift'"),
+        ({"terminal": None}, "'terminal' is missing"),
+        ({"horizon": "-1"}, "horizon must be a number, zero or more; got -1"),
+        ({"horizon": "nan"}, "horizon must be"),
+        ({"dimension": "10001"}, "dimension must be a whole number from 1 to 10,000"),
+        ({"dimension": "2.5"}, "dimension must be a whole number"),
+        ({"start": "[1, 2]"}, "start must be a number or a list of 3.*length 2"),
+        ({"start": '"x"'}, "start cannot depend on 'x'"),
+        ({"start": "true"}, "start must be"),
+        ({"diffusion": "[[1, 2], [3], [4]]"}, "diffusion has rows of unequal length"),
+        ({"drift": '"1 / 0"'}, "drift must be finite"),
+        ({"terminal": '"x**2"'}, "terminal must give one number.*length 3"),
+        ({"terminal": '"q"', "tail": '[let]\nq = "y"'}, "terminal cannot depend on 'y'"),
+        ({"terminal": "sum(x)"}, "not valid TOML"),
+        ({"tail": '[let]\na = "b"\nb = 1'}, "let.a: unknown name 'b'"),
+        ({"tail": "[let]\nd = 1"}, "'d' is reserved"),
+        ({"tail": '[let]\na = 1\ndriver = "y"'}, "'driver' stands under"),
+        ({"obstacle": '"0"'}, "obstacle"),
+        ({"encoding": "utf-16"}, "UTF-8"),
+    ],
+)
+def test_bad_files_name_the_cause(read, changes, message):
+    with pytest.raises(px.InputError, match=message):
+        read(**changes)

@@ -1,0 +1,70 @@
+import contextlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from parabolax import InputError
+from parabolax.files import table
+
+NAMES = ["t", "x1"]
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("table") / "points.csv"
+
+    def write_and_read(text, encoding="utf-8"):
+        path.write_bytes(text.encode(encoding))
+        return table.read(path, NAMES)
+
+    return write_and_read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t,x1,note\n0.5,-1.25,café\n0,2,b\n",
+        "t;x1;note\r\n0,5;-1,25;café\r\n0;2;b",
+        't,x1,note\r"0,5","-1,25","café"\r0,2,b\r',
+        "X1\tT\tnote\n-1.25\t50%\tcafé\n2e0\t0\tb\n",
+        "Points, as of today\n\n T , X_1 ,note,,\n\n 0.5, -1.25 ,café,,\n,,\n0,2\n\n",
+    ],
+)
+def test_tables_as_people_save_them_read_the_same(read, text, encoding):
+    found = read(text, encoding)
+    np.testing.assert_array_equal(found.numbers(NAMES), [[0.5, -1.25], [0, 2]])
+    assert found.rows[0][found.column("note")] == "café"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no column t"),
+        ("t,x2\n0,1", "no column x1"),
+        ("t,x1,T\n0,1,2", "two columns named t"),
+        ("t,x1\n0,1\n\n0,abc", "line 4, column x1: 'abc' is not a finite number"),
+        ("t,x1\n0,", "line 2, column x1"),
+        ("t,x1\n0,nan", "not a finite number"),
+        ("t,x1\n0,5,1,5", "line 2: 4 cells under a header of 2"),
+        ("t;x1\n0;1.100", "'1.100' is ambiguous"),
+        ('t,x1\n0,"1,100"', "'1,100' is ambiguous"),
+        ('t,x1\n0.5,"1,100"', "'1,100' has a comma"),
+    ],
+)
+def test_bad_or_ambiguous_tables_name_the_cause(read, text, message):
+    with pytest.raises(InputError, match=message):
+        read(text).numbers(NAMES)
+
+
+def test_text_is_guarded_against_spreadsheets_and_numbers_are_not():
+    assert [table.as_text(cell) for cell in ("=1+1", "@a", "-1.5", "a=b")] == ["'=1+1", "'@a", "-1.5", "a=b"]
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.text('01.,;"\n\r\t -e%\0', max_size=20))
+def test_any_rows_give_finite_numbers_or_an_input_error(read, rows):
+    with contextlib.suppress(InputError):
+        assert np.isfinite(read("t,x1\n" + rows).numbers(NAMES)).all()
