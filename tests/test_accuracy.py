@@ -71,11 +71,24 @@ def line(**changes):
         ({"driver": lambda t, x, y, z: jnp.where(t < 0.37, 1.0, 0)}, 1.37),
         ({"driver": lambda t, x, y, z: 60 * (2 - y)}, 2),
         ({"terminal": lambda x: jnp.floor(x[0]), "start": 0.3}, -0.2),
+        ({"terminal": lambda x: x[0] > 3.5}, 2.32629e-4),
     ],
-    ids=["odd", "zero", "now", "no noise", "far", "huge", "cancelling", "jump in time", "stiff driver", "staircase"],
+    ids=[
+        "odd",
+        "zero",
+        "now",
+        "no noise",
+        "far",
+        "huge",
+        "cancelling",
+        "jump in time",
+        "stiff driver",
+        "staircase",
+        "rare",
+    ],
 )
 def test_awkward_problems_end_with_the_right_value(changes, value):
-    assert_holds(px.solve(line(**changes), **({"rtol": 0.01} if value else {})), value)
+    assert_holds(px.solve(line(**changes), **({"rtol": 0.01} if abs(value) > 0.1 else {})), value)
 
 
 def test_a_blow_up_names_its_time():

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 T = TypeVar("T")
+AnyArray = jax.Array | np.ndarray  # built on the host, used on the device
 
 _MAX_THREADS = 8  # Python issues every kernel, and more threads than this only queue for the interpreter
 
@@ -40,7 +41,7 @@ def precision(double: bool) -> Any:
     return jax.enable_x64(double)
 
 
-def on_device(tree: T) -> T:
+def on_device(tree: Any) -> Any:
     """`tree` with its arrays where the kernels run, in the current precision."""
     dtype = jax.dtypes.canonicalize_dtype(float)
     # Copies, because JAX remembers a NumPy array in the precision it first saw.

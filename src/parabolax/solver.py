@@ -53,6 +53,7 @@ def solve(
     else:
         steps = method.steps and 4 * math.ceil(method.steps / 4)
         outcome = refine(equation, steps, tolerance, budget, Seed((int(seed),)), progress or (lambda stage, done: None))
+        assert outcome.fit is not None
         surface = Surface.through(equation, outcome.fit, outcome.estimate.value, outcome.gradient)
 
     error_parts, stretch = outcome.estimate._asdict(), equation.process.from_state(problem.start)[1]

@@ -70,7 +70,8 @@ class Surface:
 
     def _between(self, equation: Equation, i: int, t: np.ndarray, x: np.ndarray) -> Values:
         if self.fit is None or i == len(self.fit.times) - 1:
-            return Values(*jax.device_get(terminal(equation, x)), np.ones(len(t), bool))
+            value, gradient = jax.device_get(terminal(equation, x))
+            return Values(value, gradient, np.ones(len(t), bool))
         times, (first, second) = self.fit.times, self.fit.networks[i : i + 2]
         share = (t - times[i]) / (times[i + 1] - times[i])
         # Interpolate along the drift, so that each network is asked about the region that it has seen.

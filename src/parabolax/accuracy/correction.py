@@ -1,14 +1,14 @@
 """The corrected value of one fit, and the parts of its error."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from operator import call
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from parabolax.accuracy.rarity import Rarity
 from parabolax.accuracy.remainder import Probe, remainder
 from parabolax.accuracy.walk import Twins, Walker
 from parabolax.runtime import parallel
@@ -60,16 +60,18 @@ class _Tally:
 class Correction:
     """Starts with one batch of paths and one of twins; `sample` and `probe_further` add more."""
 
-    def __init__(self, walker: Walker, rounding: float) -> None:
-        self.walker, self.rounding = walker, rounding
+    def __init__(self, walker: Walker, rounding: float, rarity: Rarity) -> None:
+        self.walker, self.rounding, self.rarity = walker, rounding, rarity
         equation = walker.equation
         exact = equation.f is None and equation.process.exact  # then one grid is as good as another
         self._strides, self._weights = ((1,), _ONE_GRID) if exact else ((1, 2, 4), _THREE_GRIDS)
         self._max_rank = min(_MAX_RANK, equation.process.shocks)
         self.rank = min(_FIRST_RANK, self._max_rank)
         self._explored = self.rank == self._max_rank
-        sums, self.probe = parallel(call, [walker.coupled(self.rank, self._strides), self._probing()])
-        self._begin([sums])
+        jobs = walker.coupled(self.rank, self._strides), partial(Probe.of, walker.visits(self.rank, Twins.PATHS))
+        first: list[Any] = parallel(call, jobs)
+        self.probe: Probe = first.pop()
+        self._begin(first)
         self.remainder = remainder(equation, walker.grid, self.probe, walker.seed / "remainder")
 
     @property
@@ -86,7 +88,8 @@ class Correction:
         disagreement = disagreement**2 / (math.hypot(disagreement, doubt) or 1)
         time_step = _time_step_error(math.hypot(added, added_noise), disagreement)
         value += self.walker.value + self.remainder.shift
-        return Estimate(*map(float, (value, QUANTILE * noise, time_step, self.remainder.error, self.rounding)))
+        sampling = QUANTILE * noise + self.rarity.unseen(self.batches * self.walker.paths)
+        return Estimate(*map(float, (value, sampling, time_step, self.remainder.error, self.rounding)))
 
     def settled_time_step_error(self) -> float:
         """The part of it that more paths would not remove."""
@@ -95,7 +98,7 @@ class Correction:
 
     def batches_needed(self, room: float) -> float:
         """How many in all would bring the noise within `room`."""
-        return self.batches * (_noise(self._standard_errors()) / max(room, 1e-100)) ** 2
+        return self.batches * (float(_noise(self._standard_errors())) / max(room, 1e-100)) ** 2
 
     def fit_share(self) -> float:
         """The share of the variance that is due to the fit's error, not to estimating expectations."""
@@ -119,7 +122,8 @@ class Correction:
                 self._begin(self._sums(2))
 
     def probe_further(self) -> None:
-        for probe in parallel(call, [self._probing() for _ in range(2 * min(self.probe.batches, 4))]):
+        walks = [self.walker.visits(self.rank, Twins.PATHS) for _ in range(2 * min(self.probe.batches, 4))]
+        for probe in parallel(Probe.of, walks):
             self.probe.extend(probe)
         self.remainder = remainder(self.walker.equation, self.walker.grid, self.probe, self.walker.seed / "remainder")
 
@@ -128,9 +132,6 @@ class Correction:
 
     def _sums(self, batches: int) -> list[np.ndarray]:
         return parallel(call, [self.walker.coupled(self.rank, self._strides) for _ in range(batches)])
-
-    def _probing(self) -> Callable[[], Probe]:
-        return partial(Probe.of, self.walker.visits(self.rank, Twins.PATHS))
 
     def _cheapest(self, variances: np.ndarray) -> int:
         return int(np.argmin(variances * [self.walker.cost(rank) for rank in range(len(variances))]))

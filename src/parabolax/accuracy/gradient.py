@@ -1,20 +1,32 @@
-"""The correction of the gradient at the start, from pairs of paths that begin on either side of it."""
+"""The correction of the gradient at the start.
+
+The defects' own gradients, carried back along each path, give most of it, with noise that does not grow with the
+dimension. They miss jumps, and how the driver's drift and weight move with the state. Differences between twin
+paths that begin on either side of the start supply that rest.
+"""
 
 import math
 from collections.abc import Iterable
 from functools import partial
 from operator import call
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from parabolax.accuracy.correction import QUANTILE
 from parabolax.accuracy.walk import Twins, Visit, Walker
-from parabolax.runtime import parallel
+from parabolax.equation.paths import Noise
+from parabolax.equation.processes.base import Transition
+from parabolax.learning.network import evaluate
+from parabolax.runtime import kernel, parallel
 
 _DISTANCE = 0.04  # from the start, as a share of each coordinate's spread
 _GOAL = 0.004  # standard error, relative to the gradient's length
 _SHARE = 0.15  # of the work so far that may be added to reach it
 _ALLOWANCE = 1e9  # work that may be added in any case: a few seconds
+_RANK = 1
 
 
 def corrected_gradient(walker: Walker) -> tuple[np.ndarray, np.ndarray]:
@@ -23,39 +35,77 @@ def corrected_gradient(walker: Walker) -> tuple[np.ndarray, np.ndarray]:
     raw, pairs = walker.gradient * scale, walker.paths // 2
 
     def moments(signs: np.ndarray, visits: Iterable[Visit]) -> np.ndarray:
-        """For each rank: the mean slope by each coordinate, then the mean square of the slopes."""
-        sums = np.sum([visit.defects for visit in visits], axis=0)
-        slopes = np.nan_to_num((sums[:, :pairs] - sums[:, pairs:]) / (2 * _DISTANCE), posinf=0, neginf=0)
-        return np.column_stack([np.einsum("rp,pd->rd", slopes, signs), (slopes**2).sum(1)]) / pairs
+        """The mean and mean square, by coordinate, of the pathwise part and of the rest."""
+        sums, slopes = _sums_and_slopes(walker, visits)
+        pathwise = (slopes[:pairs] + slopes[pairs:]) / 2 * scale
+        rest = (sums[:pairs] - sums[pairs:]) / (2 * _DISTANCE) - (pathwise * signs).sum(1)
+        samples = np.nan_to_num([pathwise, rest[:, None] * signs], posinf=0, neginf=0)
+        return np.stack([samples.mean(1), (samples**2).mean(1)])
 
-    def two_batches(rank: int) -> list[np.ndarray]:
+    def two_batches() -> list[np.ndarray]:
         jobs = []
         for signs in random.integers(0, 2, (2, pairs, len(raw)), dtype=np.int8) * 2 - 1:
             moves = _DISTANCE * scale * np.concatenate([signs, -signs])
-            jobs.append(partial(moments, signs, walker.visits(rank, Twins.ALL_NOISE, moves)))
+            jobs.append(partial(moments, signs, walker.visits(_RANK, Twins.ALL_NOISE, moves)))
         return parallel(call, jobs)
 
-    def summary() -> tuple[np.ndarray, float]:
-        """The correction, and the variance of each of its components."""
-        mean = np.mean([result[rank] for result in results], axis=0)
-        return mean[:-1], max(mean[-1] - np.mean(mean[:-1] ** 2), 0) / (len(results) * pairs)
-
-    results = two_batches(2)
-    rank = int(np.argmin(np.mean(results, axis=0)[:, -1] * [walker.cost(k) for k in range(3)]))
-    change, variance = summary()
-    needed = 2 * variance * len(raw) / (_GOAL * np.linalg.norm(raw + change) + 1e-150) ** 2
-    affordable = min(max(_SHARE * walker.budget.spent, _ALLOWANCE), walker.budget.left) / walker.cost(rank)
-    if needed < 25 * affordable:  # otherwise more paths would change little
-        for _ in range(math.ceil(min(needed - 2, affordable) / 2)):
-            results += two_batches(rank)
-        change, variance = summary()
-
-    # Noise spreads over all directions, while the fit's error often lies along the gradient itself.
-    along = raw * (raw @ change) / (raw @ raw or 1)
-    applied = _shrunk(along, variance) + _shrunk(change - along, variance * (len(raw) - 1))
-    return (raw + applied) / scale, (QUANTILE * variance**0.5 + abs(change - applied)) / scale
+    cost = walker.cost(_RANK)
+    affordable = min(max(_SHARE * walker.budget.spent, _ALLOWANCE), walker.budget.left) / cost
+    batches = two_batches()
+    while True:
+        changes, squares = np.mean(batches, axis=0)
+        variances = (squares - changes**2).clip(0) / (len(batches) * pairs)
+        applied, noise = sum(map(partial(_shrunk, raw), changes, variances), np.zeros((2, len(raw))))
+        needed = len(batches) * noise.sum() / (_GOAL * np.linalg.norm(raw + applied) + 1e-150) ** 2
+        # Far out of reach, as for a gradient of zero, more paths would change little.
+        if not len(batches) < min(needed, affordable) or needed > 25 * affordable:
+            error = QUANTILE * np.sqrt(variances.sum(0)) + abs(changes.sum(0) - applied)
+            return (raw + applied) / scale, error / scale
+        for _ in range(math.ceil(min(needed - len(batches), len(batches), affordable - len(batches)) / 2)):
+            batches += two_batches()
 
 
-def _shrunk(change: np.ndarray, noise: float) -> np.ndarray:
-    """James and Stein's estimate: as much of the change as its noise does not explain."""
-    return change * max(0, 1 - noise / (change @ change or 1))
+def _shrunk(raw: np.ndarray, change: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """As much of a change as its noise does not explain, after James and Stein; and the variance that matters.
+
+    Noise spreads over all directions while the fit's error often lies along the gradient, so that part is apart.
+    """
+    unit = raw / (np.linalg.norm(raw) or 1)
+    along, noise_along = unit * (unit @ change), variances * unit**2
+    kept = np.zeros((2, len(raw)))
+    for part, noise in ((along, noise_along), (change - along, variances - noise_along)):
+        share = max(0, 1 - noise.sum() / (part @ part or 1))
+        kept += [share * part, max(share, 0.25) * noise]
+    return kept
+
+
+def _sums_and_slopes(walker: Walker, visits: Iterable[Visit]) -> tuple[np.ndarray, np.ndarray]:
+    """Each path's summed defects, and their pathwise gradient by its starting point."""
+    grid, sums, trail = walker.grid, np.zeros(()), []
+    for i, visit in enumerate(visits):
+        handed = evaluate(walker.equation, walker.fit.networks[i], visit.arrival.x, grid.before(i)).gradient
+        trail.append((_slope(visit._replace(defects=None), handed, grid.before(i), grid.after(i)), *visit.departure))
+        sums = sums + visit.defects[-1]
+    carried = trail.pop()[0]
+    for transition in reversed(grid.transitions[:-1]):
+        carried = _carry_back(transition, carried, *trail.pop())
+    return sums, np.asarray(carried, dtype=float)
+
+
+@kernel
+def _slope(visit: Visit, handed: Array, before: float, after: float) -> Array:
+    """The gradient of one date's weighted defect."""
+    arrival, ahead = visit.arrival, visit.ahead
+    bend = (ahead.fitted.gradient - arrival.fitted.gradient) / (before + after)
+    first, second = (
+        each.driver.by_state + each.driver.rate[:, None] * each.fitted.gradient + bend for each in (arrival, ahead)
+    )
+    owed = before * first - (handed - arrival.fitted.gradient)
+    stepped = visit.expected.gradient + after * second - ahead.fitted.gradient
+    return arrival.weight[:, None] * owed + ahead.weight[:, None] * stepped
+
+
+@kernel
+def _carry_back(transition: Transition, later: Array, slope: Array, x: Array, noise: Noise) -> Array:
+    carried = jax.vjp(lambda x: jax.vmap(transition)(x, noise.shocks, noise.signs), x)[1](later)[0]
+    return slope + jnp.where(jnp.isfinite(carried), carried, 0)

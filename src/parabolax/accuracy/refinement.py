@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from parabolax.accuracy.correction import Correction, Estimate
 from parabolax.accuracy.gradient import corrected_gradient
+from parabolax.accuracy.rarity import Rarity, rarity
 from parabolax.accuracy.rounding import NeedsDoubles, rounding_error
 from parabolax.accuracy.walk import Walker
 from parabolax.equation.grid import Grid
@@ -44,7 +46,7 @@ class Outcome(NamedTuple):
     goal: float
     gradient: np.ndarray
     gradient_error: np.ndarray
-    fit: Fit
+    fit: Fit | None
     history: list[tuple[float, float, float]]  # seconds, value and error
 
 
@@ -72,7 +74,7 @@ class _Refinement:
 
     def run(self) -> Outcome:
         plan: Plan | None = Plan(len(self.equation.start), self.steps or FIRST_STEPS)
-        best, failures, known = None, [], None
+        best, finished, failures, known = None, None, [], None
         while plan is not None:
             try:
                 known = known or self._survey(plan)
@@ -82,16 +84,19 @@ class _Refinement:
                 failures.append(failure)
                 plan = self._retry(plan, failures, best is not None)
                 continue
-            failures = []
+            failures, finished = [], None if plan else correction
             # The newest fit guides the next one, unless it is far worse. At the end, the smaller error wins.
             if best is None or correction.estimate().error < (10 if plan else 1) * best.estimate().error:
                 best = correction
         assert best is not None
+        if best is not finished:  # a better fit was hoped for in vain
+            with suppress(Diverged):
+                self._correct(best, None)
         self.progress("gradient", 0)
         gradient = corrected_gradient(best.walker)
         return Outcome(best.estimate(), self._goal(best), *gradient, best.walker.fit, self.history)
 
-    def _survey(self, plan: Plan) -> tuple[Survey, float]:
+    def _survey(self, plan: Plan) -> tuple[Survey, float, Rarity]:
         self.progress("compiling", 0)
         equation = self.equation
         grid = Grid.graded(equation.process, float(equation.horizon), plan.steps, 1)
@@ -101,9 +106,9 @@ class _Refinement:
             if is_double():
                 raise
             raise NeedsDoubles from None  # it may be only an overflow
-        return found, rounding_error(equation, found)
+        return found, rounding_error(equation, found), rarity(on_device(equation), found)
 
-    def _fit(self, plan: Plan, survey: Survey, rounding: float, guide: Fit | None) -> Correction:
+    def _fit(self, plan: Plan, survey: Survey, rounding: float, rare: Rarity, guide: Fit | None) -> Correction:
         equation, seed = self.equation, self.seed / plan.steps / plan.effort
         grid = Grid.graded(equation.process, float(equation.horizon), plan.steps, survey.roughness.grading)
         equation = on_device(equation)
@@ -112,13 +117,14 @@ class _Refinement:
             equation, survey, grid, plan, guide, seed, lambda done: self.progress(f"fitting {plan.steps} dates", done)
         )
         self.progress("correcting", 0)
-        return Correction(Walker(equation, grid, fit, batch_size(plan.dimension), self.budget, seed / "walk"), rounding)
+        walker = Walker(equation, grid, fit, batch_size(plan.dimension), self.budget, seed / "walk")
+        return Correction(walker, rounding, rare)
 
     def _goal(self, correction: Correction) -> float:
-        return self.tolerance.goal(correction.estimate().value, correction.probe.size)
+        return self.tolerance.goal(correction.estimate().value, max(correction.probe.size, correction.rarity.size))
 
-    def _correct(self, correction: Correction, plan: Plan) -> Plan | None:
-        """Sample until the tolerance holds or the work runs out; or return a plan that would do better."""
+    def _correct(self, correction: Correction, plan: Plan | None) -> Plan | None:
+        """Sample until the tolerance holds or the work runs out; or return a plan that would do better than `plan`."""
         while True:
             estimate, goal = correction.estimate(), self._goal(correction)
             self.history.append((self.budget.elapsed, estimate.value, estimate.error))
@@ -132,8 +138,8 @@ class _Refinement:
             room = max(goal - bias, (1 - _BIAS) * goal)
             if correction.batches_needed(room) > correction.batches + _WORTH_EXPLORING:
                 correction.explore()
-            better = self._better(plan, correction, goal, room)
-            if better != plan and 2 * better.cost < self.budget.left:
+            better = plan and self._better(plan, correction, goal, room)
+            if better and better != plan and 2 * better.cost < self.budget.left:
                 return better
             if estimate.network - correction.remainder.settled > goal / 4 and correction.probe.batches < _MAX_PROBES:
                 correction.probe_further()
@@ -186,6 +192,7 @@ class _Refinement:
         if has_result:
             return None
         hint = "; try more steps, or leave them to the solver" if self.steps else ", as it did on every coarser grid"
-        raise SolverError(
-            f"the {failure.what} blows up near t = {failure.time:.3g} on a grid of {plan.steps} steps{hint}"
-        )
+        if failure.what == "correction":
+            hint += "; or a path found a point where the terminal function or the driver is not finite"
+        when = f"near t = {failure.time:.3g} on a grid of {plan.steps} steps"
+        raise SolverError(f"the {failure.what} blows up {when}{hint}")

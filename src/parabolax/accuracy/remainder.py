@@ -43,7 +43,7 @@ class Probe:
     def of(visits: Iterable[Visit]) -> "Probe":
         points, defects = [], []
         for visit in visits:
-            seen = visit.x, visit.fitted.value, visit.fitted.gradient, visit.weight
+            seen = visit.ahead.x, visit.ahead.fitted.value, visit.ahead.fitted.gradient, visit.ahead.weight
             points.append(tuple(np.asarray(array)[:_KEPT].copy() for array in seen))
             defects.append(visit.defects)
         by_rank = np.array(defects)
@@ -89,7 +89,7 @@ def remainder(equation: Equation, grid: Grid, probe: Probe, seed: Seed) -> Remai
 @kernel
 def _curvature(
     equation: Equation,
-    t: float,
+    t: Array,
     x: Array,
     value: Array,
     gradient: Array,

@@ -1,6 +1,7 @@
 """Whether single precision, which is twice as fast, is enough for a problem."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -40,7 +41,8 @@ def rounding_error(equation: Equation, survey: Survey) -> float:
 @kernel
 def _data(equation: Equation, x: Array, values: Array, gradients: Array) -> tuple[Array, Array]:
     def at(x: Array, value: Array, gradient: Array) -> tuple[Array, Array]:
-        t = equation.horizon / 2
-        return equation.terminal(x), equation.horizon * equation.driver(t, x, value, equation.z(t, x, gradient))
+        horizon = jnp.asarray(equation.horizon)
+        t = horizon / 2
+        return equation.terminal(x), horizon * equation.driver(t, x, value, equation.z(t, x, gradient))
 
     return jax.vmap(at)(x, values, gradients)

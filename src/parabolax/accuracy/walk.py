@@ -20,6 +20,7 @@ from parabolax.equation.problem import Equation, Linearised, linearise
 from parabolax.errors import Diverged
 from parabolax.learning.fit import Fit
 from parabolax.learning.network import Evaluation, Network, evaluate, evaluation_cost
+from parabolax.learning.regression import Targets
 from parabolax.methods.backward import expectation
 from parabolax.runtime import Budget, Seed, kernel, on_device, plus_times
 
@@ -31,13 +32,23 @@ class Twins(Enum):
     ALL_NOISE = auto()
 
 
+class Stop(NamedTuple):
+    """A batch of points, with what the fit and the driver say there."""
+
+    x: Array
+    weight: Array
+    fitted: Evaluation
+    driver: Linearised
+
+
 class Visit(NamedTuple):
     """A batch at one date."""
 
-    x: Array
-    fitted: Evaluation
-    weight: Array
+    arrival: Stop
+    ahead: Stop  # once the driver has acted
+    expected: Targets  # of the next date, from there
     defects: np.ndarray  # weighted, for each rank of the control variate
+    departure: tuple[Array, Noise]
 
 
 class Walker:
@@ -116,39 +127,37 @@ def _walk(
     weight = ones
     for i, transition in enumerate(grid.transitions):
         t, before, after = float(grid.times[i]), grid.before(i), grid.after(i)
-        fitted = evaluate(equation, networks[i], state, 0.0)
-        driver = linearise(equation, t, state, fitted.value, fitted.gradient)
         # The driver acts alone for `before + after`, by Heun's rule. `ahead` is that rule's first guess.
-        ahead, fitted_ahead, driver_ahead = state, fitted, driver
+        arrival = ahead = _stop(equation, networks[i], t, state, weight)
         if equation.uses_z:
-            ahead = plus_times(state, before + after, driver.velocity)
-            fitted_ahead = evaluate(equation, networks[i], ahead, 0.0)
-            driver_ahead = linearise(equation, t, ahead, fitted_ahead.value, fitted_ahead.gradient)
-        state, weight, driven = _act(state, weight, before, after, fitted.driver, driver, driver_ahead)
+            ahead = _stop(equation, networks[i], t, plus_times(state, before + after, arrival.driver.velocity), weight)
+        state, weight, driven = _act(arrival, ahead, before, after)
 
-        noise = next(estimating)
-        expected = expectation.expectations(
-            equation, networks[i + 1], grid.before(i + 1), transition, ahead, noise, rank
-        )
-        defects = np.array([_defect(driven, weight, each.value, fitted_ahead.value) for each in expected], dtype=float)
+        following = networks[i + 1], grid.before(i + 1), transition
+        expected = expectation.expectations(equation, *following, ahead.x, next(estimating), rank)
+        defects = np.array([_defect(driven, weight, each.value, ahead.fitted.value) for each in expected], dtype=float)
         if strict and not np.isfinite(defects).all():
             raise Diverged("correction", t)
-        state = advance(transition, state, next(moving), ones)
-        yield Visit(ahead, fitted_ahead, weight, defects)
+        departure = state, next(moving)
+        state = advance(transition, *departure, ones)
+        yield Visit(arrival, ahead._replace(weight=weight), expected[-1], defects, departure)
+
+
+def _stop(equation: Equation, network: Network, t: float, x: Array, weight: Array) -> Stop:
+    fitted = evaluate(equation, network, x, 0.0)
+    return Stop(x, weight, fitted, linearise(equation, t, x, fitted.value, fitted.gradient))
 
 
 @kernel
-def _act(
-    state: Array, weight: Array, before: float, after: float, fitted: Array, driver: Linearised, ahead: Linearised
-) -> tuple[Array, Array, Array]:
+def _act(arrival: Stop, ahead: Stop, before: float, after: float) -> tuple[Array, Array, Array]:
     """The state and weight once the driver has acted, and the driver's share of the weighted defect.
 
     The step that led here counted on the fitted driver, so it is owed the difference from the true one.
     """
-    half = (before + after) / 2
-    grown = weight * jnp.exp(half * (driver.rate + ahead.rate))
-    driven = weight * before * (driver.value - fitted) + grown * after * ahead.value
-    return state + half * (driver.velocity + ahead.velocity), grown, driven
+    half, first, second = (before + after) / 2, arrival.driver, ahead.driver
+    weight = arrival.weight * jnp.exp(half * (first.rate + second.rate))
+    driven = arrival.weight * before * (first.value - arrival.fitted.driver) + weight * after * second.value
+    return arrival.x + half * (first.velocity + second.velocity), weight, driven
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -107,8 +107,8 @@ def _check_indices(signature: str, jaxpr: Jaxpr) -> None:
     """JAX clamps an index that is out of range, so that x[7] of a 3-vector is silently x[2]."""
     written = {}  # JAX wraps a negative index with a select, whose first choice is the index as written
     for operation in jaxpr.eqns:
-        name, operands = operation.primitive.name, operation.invars
-        if name == "select_n" and isinstance(operands[1], Literal) and operands[1].aval.dtype.kind == "i":
+        name, operands = operation.primitive.name, cast("list[Any]", operation.invars)
+        if name == "select_n" and operands[1].aval.dtype.kind == "i" and isinstance(operands[1], Literal):
             written[operation.outvars[0]] = operands[1].val
         elif name == "dynamic_slice":
             for variable, size in zip(operands[1:], operands[0].aval.shape, strict=False):
@@ -120,7 +120,8 @@ def _check_indices(signature: str, jaxpr: Jaxpr) -> None:
 
 
 def _run(trace: ClosedJaxpr, *arguments: Array) -> Array:
-    return jaxpr_as_fun(trace)(*(jnp.asarray(argument, float) for argument in arguments))[0].astype(float)
+    (output,) = jaxpr_as_fun(trace)(*(jnp.asarray(argument, float) for argument in arguments))
+    return jnp.asarray(output, float)
 
 
 @contextmanager

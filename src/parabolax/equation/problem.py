@@ -114,10 +114,15 @@ class Problem:
         if self.exact is None:
             return None
         with precision(self.equation.double):
-            value = float(kernel(self.exact.func)(0.0, self.start.copy()))
+            value = float(_at_start(self.exact, self.start.copy()))
         return value if np.isfinite(value) else None
 
 
 @kernel
-def linearise(equation: Equation, t: float, x: Array, value: Array, gradient: Array) -> Linearised:
+def _at_start(function: Callable, start: Array) -> Array:
+    return function(0.0, start)
+
+
+@kernel
+def linearise(equation: Equation, t: Array, x: Array, value: Array, gradient: Array) -> Linearised:
     return jax.vmap(equation.linearise, (None, 0, 0, 0))(t, x, value, gradient)

@@ -74,14 +74,12 @@ def _header(archive: Any, path: str | Path) -> dict[str, Any]:
         raise ValueError(f"its format is {header['format']!r:.40}")
     if header["version"] > VERSION:
         raise InputError(
-            f"{path} has format version {header['version']}, newer than this release reads ({VERSION}); upgrade Parabolax"
+            f"{path} has format version {header['version']}, newer than this release's {VERSION}; upgrade Parabolax"
         )
     return header
 
 
-def _solution(
-    header: dict[str, Any], arrays: dict[str, np.ndarray], problem: Problem | None, path: str | Path
-) -> Solution:
+def _solution(header: dict[str, Any], arrays: dict[str, Any], problem: Problem | None, path: str | Path) -> Solution:
     if problem is None:
         if header["problem"] is None:
             raise InputError(
@@ -91,9 +89,7 @@ def _solution(
         problem = build(problem_file.from_text(header["problem"]))
     times, fit = arrays["times"], None
     if len(times) > 1:
-        frame, hidden, whitening, region = (
-            kind(*(arrays[name] for name in _names(kind))) for kind in (Frame, Hidden, Whitening, Region)
-        )
+        frame, hidden, whitening, region = (_part(kind, arrays) for kind in (Frame, Hidden, Whitening, Region))
         with precision(arrays["heads"].dtype == np.float64 or problem.equation.double):
             whitening = on_device(whitening)
             dates = [
@@ -111,6 +107,10 @@ def _solution(
         raise ValueError("its networks give no value at the start")
     fields = {name: header[name] for name in _HEADER_FIELDS} | {name: arrays[name] for name in _ARRAY_FIELDS}
     return Solution(**fields, problem=problem, surface=surface)
+
+
+def _part(kind: Any, arrays: dict[str, Any]) -> Any:
+    return kind(*(arrays[name] for name in _names(kind)))
 
 
 def _names(kind: Any) -> list[str]:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from parabolax.equation.smoothing import blurred
+from parabolax.runtime import AnyArray
 
 TERMINALS = 2  # the last summaries: the terminal function in place, and carried by the drift
 
@@ -16,13 +17,13 @@ TERMINALS = 2  # the last summaries: the terminal function in place, and carried
 class Frame(NamedTuple):
     """How the states of one date are looked at."""
 
-    scale: Array  # of each coordinate, the same at all dates
-    extremes: Array  # +1 to pool soft maxima, -1 for soft minima: both, one or neither
-    centre: Array
-    carry: Array  # how far the centre has yet to move
-    widths: Array  # how far each switch in the terminal function diffuses over the whole horizon
-    blur: Array  # the share of that still to come; at 0 the terminal function is exact
-    bounds: Array  # on the terminal function as a feature
+    scale: AnyArray  # of each coordinate, the same at all dates
+    extremes: AnyArray  # +1 to pool soft maxima, -1 for soft minima: both, one or neither
+    centre: AnyArray
+    carry: AnyArray  # how far the centre has yet to move
+    widths: AnyArray  # how far each switch in the terminal function diffuses over the whole horizon
+    blur: AnyArray  # the share of that still to come; at 0 the terminal function is exact
+    bounds: AnyArray  # on the terminal function as a feature
 
 
 class Inputs(NamedTuple):
@@ -46,7 +47,7 @@ def inputs(terminal: Callable[[Array], Array], frame: Frame, x: Array) -> Inputs
     return Inputs(coordinates, jnp.stack(values, 1), slopes)
 
 
-def _soft_maxima(x: Array, units: Array) -> list[tuple[Array, Array]]:
+def _soft_maxima(x: Array, units: AnyArray) -> list[tuple[Array, Array]]:
     top = x.max(1, keepdims=True)
     weights = jnp.exp(2 * (x - top))
     maxima = []

@@ -9,7 +9,7 @@ from jax import Array
 
 from parabolax.equation.problem import Equation
 from parabolax.learning.features import TERMINALS, Frame, Inputs, inputs
-from parabolax.runtime import kernel
+from parabolax.runtime import AnyArray, kernel
 
 _DEGREE = 6  # of each coordinate's own curve
 
@@ -17,29 +17,29 @@ _DEGREE = 6  # of each coordinate's own curve
 class Whitening(NamedTuple):
     """Fixed maps that put the inputs on an equal footing, the same at every date."""
 
-    directions: Array  # along which the data vary, each as long as that variation is fast
-    mean: Array  # of each summary
-    summaries: Array  # decorrelates them
+    directions: AnyArray  # along which the data vary, each as long as that variation is fast
+    mean: AnyArray  # of each summary
+    summaries: AnyArray  # decorrelates them
 
 
 class Hidden(NamedTuple):
     """The trained layers, each scaled so that one learning rate suits them all."""
 
-    curves: Array  # a polynomial for each coordinate; their sum is one more summary
-    common_curve: Array  # shared by all coordinates, so that what they have in common is learned d times faster
-    from_coordinates: Array
-    from_directions: Array
-    from_summaries: Array
-    first_bias: Array
-    second: Array
-    second_bias: Array
+    curves: AnyArray  # a polynomial for each coordinate; their sum is one more summary
+    common_curve: AnyArray  # shared by all coordinates, so that what they have in common is learned d times faster
+    from_coordinates: AnyArray
+    from_directions: AnyArray
+    from_summaries: AnyArray
+    first_bias: AnyArray
+    second: AnyArray
+    second_bias: AnyArray
 
 
 class Network(NamedTuple):
     frame: Frame
     whitening: Whitening
     hidden: Hidden
-    heads: Array  # the output layer: a column for u and a column for the driver
+    heads: AnyArray  # the output layer: a column for u and a column for the driver
 
     def features(self, coordinates: Array, summaries: Array) -> Array:
         """All that the output layer sees."""
@@ -106,7 +106,7 @@ def initial(frame: Frame, whitening: Whitening, width: int, random: np.random.Ge
     return Network(frame, whitening, hidden, heads)
 
 
-def _curves(coefficients: Array, coordinates: Array) -> Array:
+def _curves(coefficients: AnyArray, coordinates: Array) -> Array:
     """Chebyshev series in a squashed coordinate, which stay bounded in the tails."""
     u = jnp.tanh(coordinates / 3)
     total, later = jnp.zeros_like(u), jnp.zeros_like(u)

@@ -1,7 +1,7 @@
 """Fitting a network to values and gradients: Adam for the hidden layers, least squares for the output."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,12 +65,12 @@ def train(
         features, fitted = network._replace(hidden=hidden).outputs(seen, head)
         return (weights * ((features @ head - value) ** 2 + trust * ((fitted - gradient) ** 2).sum(1))).mean()
 
-    def rate(iteration: Array) -> Array:
+    def rate(iteration: Any) -> Array:
         return jnp.minimum(1, (iteration + 1) / _WARM_UP) * (rates[0] + (rates[1] - rates[0]) * iteration / iterations)
 
     constant = jnp.arange(len(network.heads)) == 0
     head = (network.heads[:, 0] + duration * network.heads[:, 1] - mean * constant) / unit
-    hidden, head = descend(loss, (network.hidden, head), optax.adam(rate, b2=0.99), iterations)
+    hidden, head = descend(loss, (network.hidden, jnp.asarray(head)), optax.adam(rate, b2=0.99), iterations)
     solution = head * unit + mean * constant - duration * network.heads[:, 1]
     return network._replace(hidden=hidden, heads=jnp.stack([solution, network.heads[:, 1]], 1))
 

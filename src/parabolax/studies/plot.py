@@ -45,9 +45,9 @@ def _slices(solution: Solution, values: Axes, slopes: Axes) -> None:
         curves = value, (gradient * tangents).sum(1)
         for axes, curve in zip((values, slopes), curves, strict=True):
             axes.plot(along[inside], curve[inside], color=f"C{k}", linewidth=2.5, label=f"t = {t:.3g}")
-        if problem.exact is not None:
+        if (function := problem.exact) is not None:
             exact = jax.jvp(
-                lambda x, t=t: jax.vmap(problem.exact, (None, 0))(jnp.asarray(t), x), (states,), (tangents,)
+                lambda x, t=t, function=function: jax.vmap(function, (None, 0))(t, x), (states,), (tangents,)
             )
             for axes, curve in zip((values, slopes), exact, strict=True):
                 label = "exact" if k == len(dates) - 1 else None

@@ -39,13 +39,14 @@ def strengths(paths: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def scatter(equation: Equation, survey: Survey, paths: int, seed: Seed, radius: np.ndarray) -> np.ndarray:
-    """Moves away from the start. They follow the process's own noise, and so stay within its domain."""
+    """Points around the start. They follow the process's own noise, and so stay within its domain."""
     process, start = equation.process, np.tile(equation.start, (paths, 1))
     step, noise = survey.widening, draw(seed, process, paths)
-    moves = np.subtract(*(advance(step, start, noise, np.full(paths, strength)) for strength in (1.0, 0.0)))
-    spread, scale = moves.std(0), survey.frame.scale
+    moved, still = (np.asarray(advance(step, start, noise, np.full(paths, strength))) for strength in (1.0, 0.0))
+    moves = moved - still
+    spread, scale = moves.std(0), np.asarray(survey.frame.scale)
     floor = np.where(spread > 0, 0.1, 1) * seed.generator().normal(size=moves.shape)
-    return radius[:, None] * scale * (moves / np.where(spread > 0, spread, 1) + floor)
+    return start + radius[:, None] * scale * (moves / np.where(spread > 0, spread, 1) + floor)
 
 
 @dataclass(frozen=True)
@@ -76,18 +77,12 @@ class Cloud:
             return advance(self.grid.transitions[i], x, draw(self.seed / i, self.equation.process, paths), strength)
 
         stride = steps if steps * self.plan.batches * paths * self.plan.dimension < 2e7 else math.isqrt(steps)
-        checkpoints = [
-            on_device(
-                np.asarray(self.equation.start)
-                + scatter(self.equation, self.survey, paths, self.seed / "start", radius)
-            )
-        ]
+        checkpoints = [on_device(scatter(self.equation, self.survey, paths, self.seed / "start", radius))]
         for first in range(0, steps - stride, stride):
             checkpoints.append(reduce(step, range(first, first + stride), checkpoints[-1]))
         for first in reversed(range(0, steps, stride)):
-            yield from reversed(
-                list(accumulate(range(first, min(first + stride, steps) - 1), step, initial=checkpoints.pop()))
-            )
+            dates = range(first, min(first + stride, steps) - 1)
+            yield from reversed(list(accumulate(dates, step, initial=checkpoints.pop())))
 
 
 @kernel

@@ -124,7 +124,7 @@ class Date:
             ahead, behind = (evaluate(self.equation, network, x, 0.0).gradient for x in moved)
         stiffness = reach * np.quantile(abs(np.asarray(driver.rate)), 0.97)
         if stiffness > 1:
-            raise Diverged("solution", t, excess=stiffness)
+            raise Diverged("solution", t, excess=float(stiffness))
         return _total(driver, gradient, ahead, behind, reach, network.frame.scale)
 
 

@@ -47,7 +47,9 @@ class Survey(NamedTuple):
 
     def frame_at(self, share_left: float, centre: np.ndarray) -> Frame:
         """The frame when this share of the horizon is left."""
-        return self.frame._replace(centre=centre, carry=self.frame.centre - centre, blur=np.sqrt(share_left))
+        return self.frame._replace(
+            centre=centre, carry=np.asarray(self.frame.centre) - centre, blur=np.sqrt(share_left)
+        )
 
 
 @kernel
@@ -77,7 +79,7 @@ def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
     roughness = _roughness(lambda x: terminal(equation, x), ends, scale)
     if roughness is Roughness.JUMP:  # a gradient misses a jump, but that of the blurred function does not
 
-        def blurred(x: np.ndarray) -> tuple[Array, Array]:
+        def blurred(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             seen = see(equation, on_device(frame), x)
             return np.asarray(seen.summaries)[:, -1], np.asarray(seen.slopes[-1]) / scale
 
@@ -95,7 +97,9 @@ def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
 def require_finite(name: str, values: np.ndarray, equation: Equation, x: np.ndarray, where: str = "") -> None:
     if not np.isfinite(values).all():
         bad = np.flatnonzero(~np.isfinite(values))[-1]
-        state = np.array2string(np.asarray(equation.process.to_state(x[bad])), precision=4, threshold=6, separator=", ")
+        state = np.array2string(
+            np.asarray(equation.process.to_state(on_device(x[bad]))), precision=4, threshold=6, separator=", "
+        )
         found = "NaN" if np.isnan(values[bad]) else values[bad]
         raise InputError(f"{name} gave {found} at {where}x = {state}; expected a finite number wherever paths go")
 
@@ -140,7 +144,7 @@ def _width(before: Array, after: Array) -> float:
     return float(moves[near].std(dtype=float) / _SHORT**0.5) if near.any() else 0.0
 
 
-def _roughness(function: Callable[[np.ndarray], tuple[Array, Array]], ends: np.ndarray, scale: np.ndarray) -> Roughness:
+def _roughness(function: Callable[[np.ndarray], tuple], ends: np.ndarray, scale: np.ndarray) -> Roughness:
     """Integrate the gradient along lines between end points, and see how fast the error falls with the spacing.
 
     Its square falls as the spacing to the power 6 if the function is smooth, 3 at a kink and 1 at a jump.

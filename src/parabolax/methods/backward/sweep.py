@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from jax import Array
 
 from parabolax.equation.grid import Grid
 from parabolax.equation.paths import advance, batch_size, draw
@@ -34,7 +35,7 @@ def sweep(
     networks = [on_device(initial(frames[-1], survey.whitening, plan.width, seed.generator()))]
     extents = []
     for i in reversed(range(grid.steps)):
-        points = parallel(next, clouds)
+        points: list[Array] = parallel(lambda cloud: next(cloud), clouds)
         extents.append(Region.extent(survey.axes, (np.asarray(points[0]) - centres[i]) / survey.frame.scale))
         if survey.roughness is Roughness.JUMP and grid.times[i] > 0.9 * horizon:
             offsets = 1.5 * (seed / "fronts" / i).generator().normal(size=paths)
