@@ -35,18 +35,16 @@ def test_error_bars_cover_over_seeds_and_are_not_idle(family):
 
 
 def test_the_sweep_converges_at_second_order():
-    """With the fit's own value, before any correction. The solution is sin(3 (1 - t)) cos(x) + 1."""
+    """With the fit's own value, before any correction. The solution is (1 - t)**3 cos(x) + 1."""
 
     def driver(t, x, y, z):
-        wave = jnp.sin(3 * (1 - t))
+        wave = (1 - t) ** 3
         u, slope = wave * jnp.cos(x[0]) + 1, -wave * jnp.sin(x[0])
-        return (wave / 2 + 3 * jnp.cos(3 * (1 - t))) * jnp.cos(x[0]) + (
-            y * z[0] - u * slope + jnp.sin(y) - jnp.sin(u)
-        ) / 2
+        return (wave / 2 + 3 * (1 - t) ** 2) * jnp.cos(x[0]) + (y * z[0] - u * slope + jnp.sin(y) - jnp.sin(u)) / 2
 
     problem = px.Problem(process=px.Diffusion(), driver=driver, terminal=lambda x: 1.0, start=0.3, horizon=1)
     solutions = [px.solve(problem, px.Backward(steps), atol=1) for steps in (8, 16, 32)]
-    exact = np.sin(3) * np.cos(0.3) + 1
+    exact = np.cos(0.3) + 1
     errors = np.array([each.value - each.surface.offset - exact for each in solutions])
     np.testing.assert_allclose(np.log2(errors[:-1] / errors[1:]), 2, atol=0.3)
     assert abs(solutions[-1].value - exact) < min(abs(errors[-1]) / 4, 1.6 * solutions[-1].error)

@@ -29,14 +29,14 @@ _ALLOWANCE = 1e9  # work that may be added in any case: a few seconds
 _RANK = 1
 
 
-def corrected_gradient(walker: Walker) -> tuple[np.ndarray, np.ndarray]:
+def corrected_gradient(walker: Walker, *, jumps: bool) -> tuple[np.ndarray, np.ndarray]:
     """The gradient in working coordinates, and a 95% bound on the sampling error of each component."""
     scale, random = np.asarray(walker.fit.networks[0].frame.scale), (walker.seed / "gradient").generator()
     raw, pairs = walker.gradient * scale, walker.paths // 2
 
     def moments(signs: np.ndarray, visits: Iterable[Visit]) -> np.ndarray:
         """The mean and mean square, by coordinate, of the pathwise part and of the rest."""
-        sums, slopes = _sums_and_slopes(walker, visits)
+        sums, slopes = _sums_and_slopes(walker, visits, jumps)
         pathwise = (slopes[:pairs] + slopes[pairs:]) / 2 * scale
         rest = (sums[:pairs] - sums[pairs:]) / (2 * _DISTANCE) - (pathwise * signs).sum(1)
         samples = np.nan_to_num([pathwise, rest[:, None] * signs], posinf=0, neginf=0)
@@ -79,14 +79,14 @@ def _shrunk(raw: np.ndarray, change: np.ndarray, variances: np.ndarray) -> np.nd
     return kept
 
 
-def _sums_and_slopes(walker: Walker, visits: Iterable[Visit]) -> tuple[np.ndarray, np.ndarray]:
+def _sums_and_slopes(walker: Walker, visits: Iterable[Visit], jumps: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each path's summed defects, and their pathwise gradient by its starting point."""
     grid, sums, trail = walker.grid, np.zeros(()), []
     for i, visit in enumerate(visits):
         handed = evaluate(walker.equation, walker.fit.networks[i], visit.arrival.x, grid.before(i)).gradient
         trail.append((_slope(visit._replace(defects=None), handed, grid.before(i), grid.after(i)), *visit.departure))
         sums = sums + visit.defects[-1]
-    carried = trail.pop()[0]
+    carried = np.asarray(trail.pop()[0]) * (not jumps)  # at a jump, the fit's gradient beats a pathwise one
     for transition in reversed(grid.transitions[:-1]):
         carried = _carry_back(transition, carried, *trail.pop())
     return sums, np.asarray(carried, dtype=float)

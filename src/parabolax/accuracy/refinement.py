@@ -19,7 +19,7 @@ from parabolax.equation.problem import Equation
 from parabolax.errors import Diverged, InputError, SolverError
 from parabolax.learning.fit import Fit
 from parabolax.methods.backward.plan import FIRST_STEPS, Plan
-from parabolax.methods.backward.survey import Survey, survey
+from parabolax.methods.backward.survey import Roughness, Survey, survey
 from parabolax.methods.backward.sweep import sweep
 from parabolax.runtime import Budget, Seed, is_double, on_device, precision
 
@@ -77,7 +77,9 @@ class _Refinement:
         best, finished, failures, known = None, None, [], None
         while plan is not None:
             try:
-                known = known or self._survey(plan)
+                if known is None:
+                    known = self._survey(plan)
+                    plan = plan.finer(2) if known[0].stiffness and self.steps is None else plan
                 correction = self._fit(plan, *known, best.walker.fit if best else None)
                 plan = self._correct(correction, plan)
             except Diverged as failure:
@@ -89,17 +91,18 @@ class _Refinement:
             if best is None or correction.estimate().error < (10 if plan else 1) * best.estimate().error:
                 best = correction
         assert best is not None
+        assert known is not None
         if best is not finished:  # a better fit was hoped for in vain
             with suppress(Diverged):
                 self._correct(best, None)
         self.progress("gradient", 0)
-        gradient = corrected_gradient(best.walker)
+        gradient = corrected_gradient(best.walker, jumps=known[0].roughness is Roughness.JUMP)
         return Outcome(best.estimate(), self._goal(best), *gradient, best.walker.fit, self.history)
 
     def _survey(self, plan: Plan) -> tuple[Survey, float, Rarity]:
         self.progress("compiling", 0)
         equation = self.equation
-        grid = Grid.graded(equation.process, float(equation.horizon), plan.steps, 1)
+        grid = Grid.graded(equation.process, float(equation.horizon), plan.steps)
         try:
             found = survey(on_device(equation), grid, batch_size(plan.dimension), self.seed / "survey")
         except (InputError, Diverged):
@@ -110,7 +113,9 @@ class _Refinement:
 
     def _fit(self, plan: Plan, survey: Survey, rounding: float, rare: Rarity, guide: Fit | None) -> Correction:
         equation, seed = self.equation, self.seed / plan.steps / plan.effort
-        grid = Grid.graded(equation.process, float(equation.horizon), plan.steps, survey.roughness.grading)
+        grid = Grid.graded(
+            equation.process, float(equation.horizon), plan.steps, survey.roughness.grading, survey.stiffness
+        )
         equation = on_device(equation)
         self.budget.spent += plan.cost
         fit = sweep(

@@ -112,10 +112,10 @@ def _check_indices(signature: str, jaxpr: Jaxpr) -> None:
             written[operation.outvars[0]] = operands[1].val
         elif name == "dynamic_slice":
             for variable, size in zip(operands[1:], operands[0].aval.shape, strict=False):
-                index = variable.val if isinstance(variable, Literal) else written.get(variable, 0)
+                index = np.asarray(variable.val if isinstance(variable, Literal) else written.get(variable, 0)).item()
                 if not -size <= index < size:
                     raise InputError(
-                        f"{signature} takes index {index} of a vector of length {size}; indices start at 0"
+                        f"{signature} takes index {index:d} of a vector of length {size}; indices start at 0"
                     )
 
 

@@ -23,9 +23,18 @@ class Grid:
     _coarser: dict[int, "Grid"] = field(default_factory=dict)  # kept, since transitions can be costly
 
     @staticmethod
-    def graded(process: Process, horizon: float, steps: int, power: float) -> "Grid":
-        """Steps that shrink towards the horizon when `power` is above 1."""
-        return Grid(process, horizon * (1 - np.linspace(1, 0, steps + 1) ** power))
+    def graded(process: Process, horizon: float, steps: int, power: float = 1, stiffness: float = 0) -> "Grid":
+        """Steps that shrink towards the horizon when `power` is above 1.
+
+        A drift that acts `stiffness` times within the horizon forgets the start that fast, and then half of the
+        steps go to resolving how.
+        """
+        shares = 1 - np.linspace(1, 0, steps + 1) ** power
+        if stiffness:
+            elapsed = np.expm1(np.linspace(0, np.log1p(stiffness), 4097)) / stiffness
+            shares = np.interp(np.linspace(0, 1, steps + 1), (np.linspace(0, 1, 4097) + elapsed) / 2, elapsed)
+            shares = np.append(1 - (1 - shares[:-1]) ** power, 1)
+        return Grid(process, horizon * shares)
 
     @property
     def steps(self) -> int:

@@ -52,7 +52,7 @@ def _slices(solution: Solution, values: Axes, slopes: Axes) -> None:
             for axes, curve in zip((values, slopes), exact, strict=True):
                 label = "exact" if k == len(dates) - 1 else None
                 axes.plot(along[inside], np.asarray(curve)[inside], "k--", linewidth=1, label=label)
-    across = "distance from the middle of the paths, in standard deviations"
+    across = "standard deviations from the middle of the paths"
     values.set(title="Solution", xlabel=across, ylabel="u")
     slopes.set(title="Gradient along the slice", xlabel=across)
     values.legend()

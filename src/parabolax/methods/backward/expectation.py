@@ -70,7 +70,9 @@ def _pull_back(
     transition: Transition, x: Array, shocks: Array, factor: float, signs: Array, value: Array, gradient: Array
 ) -> Sample:
     pull_back = jax.vjp(lambda x, shocks: jax.vmap(transition)(x, shocks, signs), x, factor * shocks)[1]
-    return Sample(value, *pull_back(gradient))
+    by_state, by_shocks = pull_back(gradient)
+    # Where a coefficient has no derivative, as sqrt(max(x, 0)) has none below 0, the value must survive.
+    return Sample(value, by_state, jnp.where(jnp.isfinite(by_shocks), by_shocks, 0))
 
 
 @kernel

@@ -20,6 +20,7 @@ from parabolax.learning.network import Whitening, see
 from parabolax.runtime import Seed, kernel, on_device
 
 _DIRECTIONS = 12
+_STIFF = 6
 _SHORT = 1 / 256  # of the horizon: the step that measures how fast each switch moves
 
 Data = list[tuple[np.ndarray, np.ndarray]]  # values, and gradients by the scaled coordinates
@@ -42,6 +43,7 @@ class Survey(NamedTuple):
     roughness: Roughness
     axes: np.ndarray  # along which the data vary fastest and the paths spread least
     size: float  # of the data
+    stiffness: float  # how many times the drift acts within the horizon; 0 unless that is many, and matters
     widening: Transition  # a short first step
     sample: tuple[np.ndarray, np.ndarray, np.ndarray]  # end points, with the terminal function and its gradient
 
@@ -59,21 +61,28 @@ def terminal(equation: Equation, x: Array) -> tuple[Array, Array]:
 
 
 def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
-    clouds = _clouds(equation, grid, paths, seed)
-    ends, horizon, scale = clouds[-1], float(grid.times[-1]), _scale(clouds, np.asarray(equation.start))
-    values, gradients = jax.device_get(terminal(equation, ends))
-    require_finite("terminal", values, equation, ends)
-    data = [(values.astype(float), gradients * scale)]
-    for t in grid.times[0], grid.times[-2]:
-        driver = jax.device_get(linearise(equation, float(t), ends, values, gradients))
-        require_finite("driver", driver.value, equation, ends, f"t = {t:.4g}, y = terminal(x), ")
-        slopes = (driver.by_state + driver.rate[:, None] * gradients) * scale
-        data.append((horizon * driver.value.astype(float), horizon * slopes))
+    clouds, horizon = _clouds(equation, grid, paths, seed), float(grid.times[-1])
+    scale, sample = (
+        _scale(clouds, np.asarray(equation.start)),
+        (clouds[-1], *jax.device_get(terminal(equation, clouds[-1]))),
+    )
+    data = _data(equation, grid, scale, *sample)
+    for name, where, (values, _) in zip(
+        ("terminal", "driver", "driver"), ("", "t = 0, ", "t near the horizon, "), data, strict=True
+    ):
+        _require_finite(name, values, equation, clouds[-1], where)
+    if (still := (clouds[-1] == clouds[-1][0]).all(0)).any():  # training spreads out even where no noise reaches
+        moves = still * scale * seed.generator().normal(size=clouds[0].shape) * (np.arange(paths) > 0)[:, None] / 3
+        clouds = [cloud + moves.astype(cloud.dtype) for cloud in clouds]
+        data = _data(equation, grid, scale, clouds[-1], *jax.device_get(terminal(equation, clouds[-1])))
+        data = jax.tree.map(lambda array: np.where(np.isfinite(array), array, 0), data)
+    ends, values = clouds[-1], data[0][0]
     size = max(float(np.sqrt(np.mean(value**2))) for value, _ in data)
 
     step = on_device(grid.process.transition(horizon * (1 - _SHORT), horizon * _SHORT))
     nudged = advance(step, ends, draw(seed / "nudge", equation.process, paths), np.ones(paths))
     widths = np.array([_width(*gaps) for gaps in zip(*(_switches(equation, x) for x in (ends, nudged)), strict=True)])
+    stiffness = 0.0 if equation.f is None and equation.process.exact else _stiffness(equation, step, ends, scale, seed)
     bounds = values.mean() + np.array([-100, 100]) * np.ptp(values)
     frame = Frame(scale, np.zeros(0), ends[0], 0 * scale, widths, np.array(0.25), bounds)
     roughness = _roughness(lambda x: terminal(equation, x), ends, scale)
@@ -91,10 +100,22 @@ def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
     pooled = np.concatenate([see(equation, *date).summaries for date in zip(frames, clouds, strict=True)])
     whitening = _whitening(data, pooled[:, :-TERMINALS].astype(float), seed)
     axes = np.column_stack([whitening.directions[:, -4:], _thinnest((ends - ends[0]) / scale)])
-    return Survey(frame, whitening, roughness, axes, size, grid.transitions[0], (ends, values, gradients))
+    return Survey(frame, whitening, roughness, axes, size, stiffness, grid.transitions[0], sample)
 
 
-def require_finite(name: str, values: np.ndarray, equation: Equation, x: np.ndarray, where: str = "") -> None:
+def _data(
+    equation: Equation, grid: Grid, scale: np.ndarray, x: np.ndarray, values: np.ndarray, gradients: np.ndarray
+) -> Data:
+    """The terminal function, then what the driver along it would add over the horizon, early and late."""
+    data, horizon = [(values.astype(float), gradients * scale)], grid.times[-1]
+    for t in grid.times[0], grid.times[-2]:
+        driver = jax.device_get(linearise(equation, float(t), x, values, gradients))
+        slopes = (driver.by_state + driver.rate[:, None] * gradients) * scale
+        data.append((horizon * driver.value.astype(float), horizon * slopes))
+    return data
+
+
+def _require_finite(name: str, values: np.ndarray, equation: Equation, x: np.ndarray, where: str = "") -> None:
     if not np.isfinite(values).all():
         bad = np.flatnonzero(~np.isfinite(values))[-1]
         state = np.array2string(
@@ -116,7 +137,7 @@ def _clouds(equation: Equation, grid: Grid, paths: int, seed: Seed) -> list[np.n
             if abs(previous[lost]).max() > 1e6 * (1 + abs(np.asarray(equation.start)).max()):
                 raise Diverged("state", grid.times[i + 1])
             where = f"t = {grid.times[i]:.4g}, in a step from "
-            require_finite("the drift or the diffusion", x.sum(1), equation, previous, where)
+            _require_finite("the drift or the diffusion", x.sum(1), equation, previous, where)
         if (grid.steps - 1 - i) % max(grid.steps // 4, 1) == 0:
             clouds.append(x)
     return clouds
@@ -130,6 +151,15 @@ def _scale(clouds: list[np.ndarray], start: np.ndarray) -> np.ndarray:
     if np.log(spread).std() < 2 / len(clouds[0]) ** 0.5:
         spread[:] = spread.mean()
     return spread
+
+
+def _stiffness(equation: Equation, step: Transition, x: np.ndarray, scale: np.ndarray, seed: Seed) -> float:
+    """From how much of a displacement survives a short step, in the coordinate that keeps least."""
+    moves, noise = scale / 10 * seed.generator().choice([-1, 1], x.shape), draw(seed, equation.process, len(x))
+    moved, unmoved = (np.asarray(advance(step, x, noise, np.zeros(len(x)))) for x in (x + moves, x))
+    kept = np.nan_to_num(abs((moved - unmoved) / moves), nan=1).mean(0).min()
+    stiffness = -np.log(max(kept, 1e-6)) / _SHORT
+    return float(stiffness) if stiffness > _STIFF else 0.0
 
 
 @kernel
