@@ -25,7 +25,7 @@ from parabolax.runtime import kernel, parallel
 _DISTANCE = 0.04  # from the start, as a share of each coordinate's spread
 _GOAL = 0.004  # standard error, relative to the gradient's length
 _SHARE = 0.15  # of the work so far that may be added to reach it
-_ALLOWANCE = 1e9  # work that may be added in any case: a few seconds
+_ALLOWANCE = 6e8  # work that may be added in any case: a few seconds
 _RANK = 1
 
 
@@ -33,13 +33,17 @@ def corrected_gradient(walker: Walker, *, jumps: bool) -> tuple[np.ndarray, np.n
     """The gradient in working coordinates, and a 95% bound on the sampling error of each component."""
     scale, random = np.asarray(walker.fit.networks[0].frame.scale), (walker.seed / "gradient").generator()
     raw, pairs = walker.gradient * scale, walker.paths // 2
+    unit = raw / (np.linalg.norm(raw) or 1)
 
     def moments(signs: np.ndarray, visits: Iterable[Visit]) -> np.ndarray:
-        """The mean and mean square, by coordinate, of the pathwise part and of the rest."""
+        """The mean and mean square, by coordinate, of three parts of the correction."""
         sums, slopes = _sums_and_slopes(walker, visits, jumps)
         pathwise = (slopes[:pairs] + slopes[pairs:]) / 2 * scale
         rest = (sums[:pairs] - sums[pairs:]) / (2 * _DISTANCE) - (pathwise * signs).sum(1)
         samples = np.nan_to_num([pathwise, rest[:, None] * signs], posinf=0, neginf=0)
+        # The fit's error often lies along the gradient itself, where the two parts largely offset each other.
+        along = np.einsum("kpd,d->kp", samples, unit)[..., None] * unit
+        samples = np.concatenate([samples - along, along.sum(0, keepdims=True)])
         return np.stack([samples.mean(1), (samples**2).mean(1)])
 
     def two_batches() -> list[np.ndarray]:
@@ -55,28 +59,18 @@ def corrected_gradient(walker: Walker, *, jumps: bool) -> tuple[np.ndarray, np.n
     while True:
         changes, squares = np.mean(batches, axis=0)
         variances = (squares - changes**2).clip(0) / (len(batches) * pairs)
-        applied, noise = sum(map(partial(_shrunk, raw), changes, variances), np.zeros((2, len(raw))))
-        needed = len(batches) * noise.sum() / (_GOAL * np.linalg.norm(raw + applied) + 1e-150) ** 2
+        # Keep as much of each part as its noise does not explain, after James and Stein.
+        noises = variances.sum(1)
+        shares = (1 - noises / ((changes**2).sum(1) + 1e-9 * noises + 1e-300)).clip(0)
+        applied = shares @ changes
+        noise = np.maximum(shares, [0.25, 0.1, 1]) @ noises
+        needed = len(batches) * noise / (_GOAL * np.linalg.norm(raw + applied) + 1e-150) ** 2
         # Far out of reach, as for a gradient of zero, more paths would change little.
         if not len(batches) < min(needed, affordable) or needed > 25 * affordable:
             error = QUANTILE * np.sqrt(variances.sum(0)) + abs(changes.sum(0) - applied)
             return (raw + applied) / scale, error / scale
         for _ in range(math.ceil(min(needed - len(batches), len(batches), affordable - len(batches)) / 2)):
             batches += two_batches()
-
-
-def _shrunk(raw: np.ndarray, change: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """As much of a change as its noise does not explain, after James and Stein; and the variance that matters.
-
-    Noise spreads over all directions while the fit's error often lies along the gradient, so that part is apart.
-    """
-    unit = raw / (np.linalg.norm(raw) or 1)
-    along, noise_along = unit * (unit @ change), variances * unit**2
-    kept = np.zeros((2, len(raw)))
-    for part, noise in ((along, noise_along), (change - along, variances - noise_along)):
-        share = max(0, 1 - noise.sum() / (part @ part or 1))
-        kept += [share * part, max(share, 0.25) * noise]
-    return kept
 
 
 def _sums_and_slopes(walker: Walker, visits: Iterable[Visit], jumps: bool) -> tuple[np.ndarray, np.ndarray]:
