@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parabolax import InputError
-from parabolax.files.arithmetic import evaluate
-from parabolax.files.formula import parse
+from parabolax.formulas.arithmetic import evaluate
+from parabolax.formulas.grammar import parse
 
 X = np.array([0.5, -2.0, 3.0])
 CONSTANTS = {"d": np.float64(3), "i": np.arange(1.0, 4), "A": np.arange(9.0).reshape(3, 3)}

@@ -10,6 +10,11 @@ if TYPE_CHECKING:
     from parabolax.equation.processes.diffusion import Diffusion
     from parabolax.files.problems import read_problem
     from parabolax.files.stored import load
+    from parabolax.files.trade_file import read_trade
+    from parabolax.finance.models import BlackScholes, Heston, LiftedHeston
+    from parabolax.finance.option import Option
+    from parabolax.finance.pricing import price
+    from parabolax.finance.quote import Quote
     from parabolax.methods.backward import Backward
     from parabolax.solution import Solution
     from parabolax.solver import solve
@@ -17,25 +22,39 @@ if TYPE_CHECKING:
 # Importing JAX takes a second, which `parabolax --help` must not pay.
 _HOMES = {
     "Backward": "methods.backward",
+    "BlackScholes": "finance.models",
     "Diffusion": "equation.processes.diffusion",
+    "Heston": "finance.models",
+    "LiftedHeston": "finance.models",
+    "Option": "finance.option",
     "Problem": "equation.problem",
+    "Quote": "finance.quote",
     "Solution": "solution",
     "load": "files.stored",
+    "price": "finance.pricing",
     "read_problem": "files.problems",
+    "read_trade": "files.trade_file",
     "solve": "solver",
 }
 
 __all__ = [
     "Backward",
+    "BlackScholes",
     "Diffusion",
+    "Heston",
     "InputError",
+    "LiftedHeston",
+    "Option",
     "OutsideRegionWarning",
     "Problem",
+    "Quote",
     "Solution",
     "SolverError",
     "ToleranceWarning",
     "load",
+    "price",
     "read_problem",
+    "read_trade",
     "solve",
 ]
 

@@ -2,6 +2,9 @@
 
 MAX_DIMENSION = 10_000
 MAX_STEPS = 4096
+MAX_DATES = 1000  # of exercise
+MAX_ASSETS = 2000
+MAX_FACTORS = 100  # of lifted Heston
 MAX_FORMULA_LENGTH = 20_000  # characters
 MAX_FORMULA_DEPTH = 200  # operations inside one another
 MAX_FORMULA_VALUES = 4_000_000  # numbers in one vector or matrix

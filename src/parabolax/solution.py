@@ -1,34 +1,44 @@
 """What a solve returns."""
 
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from parabolax.equation.functions import describe, numbers
 from parabolax.equation.problem import Problem
-from parabolax.errors import InputError, OutsideRegionWarning
-from parabolax.surface import Surface, Values
+from parabolax.errors import InputError, OutsideRegionWarning, ToleranceWarning
+from parabolax.runtime import Seed
+from parabolax.surface import Readings, Surface
+
+
+class Values(NamedTuple):
+    """The solution at some points."""
+
+    value: np.ndarray
+    gradient: np.ndarray
+    inside: np.ndarray  # False outside the region that was solved, where the other two are only extrapolation
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
-    """`value`, `error` and `gradient` are at (0, start). Call it for u anywhere in the region that was solved."""
+class Result:
+    """A value with its error, and what it took."""
 
     value: float
     error: float  # the half-width of a 95% interval for the exact value
-    gradient: np.ndarray = field(repr=False)
-    gradient_error: np.ndarray = field(repr=False)  # of each component, from sampling alone
+    lower: float = field(repr=False)  # of that interval, or of what is possible, whichever is higher
     error_parts: dict[str, float] = field(repr=False)
     tolerance: float = field(repr=False)  # the error that was aimed at
     method: str
     steps: int
     seconds: float
     history: np.ndarray = field(repr=False)  # rows of seconds, value and error
-    problem: Problem = field(repr=False)
-    surface: Surface = field(repr=False)
+
+    @property
+    def upper(self) -> float:
+        return self.value + self.error
 
     @property
     def converged(self) -> bool:
@@ -42,12 +52,41 @@ class Solution:
             f"the work limit came first: the error is {self.error:.2g} (most from {largest}), not {self.tolerance:.2g}"
         )
 
+    def warn_if_short(self) -> None:
+        if not self.converged:
+            warnings.warn(self.shortfall(), ToleranceWarning, stacklevel=3)
+
+    def result_fields(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(Result)}
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Result):
+    """`value`, `error` and `gradient` are at (0, start). Call it for u anywhere in the region that was solved."""
+
+    gradient: np.ndarray = field(repr=False)
+    gradient_error: np.ndarray = field(repr=False)  # of each component, from sampling alone
+    problem: Problem = field(repr=False)
+    surface: Surface = field(repr=False)
+
     def evaluate(self, t: Any, x: Any) -> Values:
         """The value, the gradient and whether each point is inside the region that was solved.
 
         `x` is one point, or an array whose last axis runs over the coordinates. `t` is one time, or one for
         each point.
         """
+        return Values(*self.at(t, x)[:3])
+
+    def exercise(self, t: Any, x: Any) -> np.ndarray:
+        """The exercise rule: whether the obstacle is to be taken at each point."""
+        return self.at(t, x).exercise
+
+    def exercise_probabilities(self, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The exercise dates, and the chance that a path from the start is first exercised on each."""
+        return self.surface.exercise_probabilities(Seed((seed,)))
+
+    def at(self, t: Any, x: Any) -> Readings:
+        """All that `evaluate` and `exercise` give."""
         t, x, d = numbers("t", t), numbers("x", x), self.problem.dimension
         if d == 1 and x.ndim < 2 and x.shape != (1,):
             x = x[..., None]
@@ -59,20 +98,12 @@ class Solution:
             )
         shape = t.shape or x.shape[:-1]
         values = self.surface(np.broadcast_to(t, shape).ravel(), np.broadcast_to(x, (*shape, d)).reshape(-1, d))
-        return Values(
-            values.value.reshape(shape)[()], values.gradient.reshape(*shape, d), values.inside.reshape(shape)[()]
-        )
+        return Readings(*(each.reshape(shape + each.shape[1:])[()] for each in values))
 
     def __call__(self, t: Any, x: Any) -> np.ndarray:
         """u(t, x). Warns of points outside the region that was solved."""
         value, _, inside = self.evaluate(t, x)
-        if not inside.all():
-            warnings.warn(
-                f"{np.sum(~inside)} of {inside.size} points lie outside the region that was solved, and their values "
-                "are extrapolated; solution.evaluate(t, x).inside says which",
-                OutsideRegionWarning,
-                stacklevel=2,
-            )
+        warn_if_outside(inside)
         return value
 
     def save(self, path: str | Path) -> None:
@@ -80,3 +111,13 @@ class Solution:
         from parabolax.files.stored import save  # that module builds solutions, and so imports this one
 
         save(self, path)
+
+
+def warn_if_outside(inside: np.ndarray) -> None:
+    if not inside.all():
+        warnings.warn(
+            f"{np.sum(~inside)} of {inside.size} points lie outside the region that was solved, and their values "
+            "are extrapolated; evaluate(...).inside says which",
+            OutsideRegionWarning,
+            stacklevel=3,
+        )

@@ -1,18 +1,23 @@
 """The entry point."""
 
 import math
-import warnings
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from parabolax.accuracy.correction import Estimate
-from parabolax.accuracy.refinement import Outcome, Progress, Tolerance, refine
+from parabolax.accuracy.derivatives import Measured, derivatives, exactly
+from parabolax.accuracy.goal import Estimate, Job, Progress, Tolerance
+from parabolax.accuracy.ladder import Ladder
+from parabolax.accuracy.pathwise import Pathwise
+from parabolax.accuracy.refinement import Held, Refinement
+from parabolax.accuracy.rounding import NeedsDoubles
 from parabolax.equation.functions import numbers
 from parabolax.equation.problem import Problem
-from parabolax.errors import InputError, ToleranceWarning
+from parabolax.equation.roughness import Roughness
+from parabolax.errors import InputError
 from parabolax.methods.backward import Backward
-from parabolax.runtime import Budget, Seed
+from parabolax.runtime import Budget, Seed, precision
 from parabolax.solution import Solution
 from parabolax.surface import Surface
 
@@ -36,44 +41,112 @@ def solve(
     has its true, larger error and a `ToleranceWarning` is issued. `progress(stage, share_done)` is called as
     work goes on.
     """
-    method = Backward() if method is None else method
     if not isinstance(problem, Problem):
         raise InputError(f"expected a Problem; got {problem!r:.60}. To read a file, use read_problem(path)")
-    if not isinstance(method, Backward):
-        raise InputError(f"method must be a method such as Backward(); got {method!r:.60}")
+    solution, _ = solved(problem, method, new_job(rtol, atol, seed, max_seconds, progress), greeks=False)
+    solution.warn_if_short()
+    return solution
+
+
+def new_job(
+    rtol: float | None, atol: float | None, seed: int, max_seconds: float | None, progress: Progress | None
+) -> Job:
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"seed must be a whole number, zero or more; got {seed!r}")
-    tolerance = _tolerance(rtol, atol)
+    tolerance = Tolerance(1e-3, None)
+    if rtol is not None or atol is not None:
+        tolerance = Tolerance(_amount("rtol", rtol or 0), _amount("atol", atol or 0))
+        if not any(tolerance):
+            raise InputError("rtol or atol must be above zero")
     budget = Budget(_WORK, None if max_seconds is None else _amount("max_seconds", max_seconds))
+    return Job(tolerance, budget, Seed((int(seed),)), progress or (lambda stage, done: None))
 
-    equation = problem.equation
+
+def solved(problem: Problem, method: Backward | None, job: Job, *, greeks: bool) -> tuple[Solution, list[Measured]]:
+    """The solution, and its derivatives at the start."""
+    method = Backward() if method is None else method
+    if not isinstance(method, Backward):
+        raise InputError(f"method must be a method such as Backward(); got {method!r:.60}")
+    try:
+        with precision(problem.equation.double):
+            return _solved(problem, method, job, greeks)
+    except NeedsDoubles:
+        with precision(double=True):
+            return _solved(problem, method, job, greeks)
+
+
+def summary(estimate: Estimate, least: float, goal: float, job: Job) -> dict[str, Any]:
+    """The fields that every result has, for an answer that cannot be below `least`."""
+    estimate = estimate.moved_to(least) if estimate.value < least else estimate
+    parts = estimate._asdict()
+    return {
+        "value": parts.pop("value"),
+        "error": estimate.error,
+        "lower": max(estimate.value - estimate.error, least),
+        "error_parts": parts,
+        "tolerance": float(goal),
+        "seconds": job.budget.elapsed,
+        "history": np.reshape(job.history, (-1, 3)),
+    }
+
+
+def _solved(problem: Problem, method: Backward, job: Job, greeks: bool) -> tuple[Solution, list[Measured]]:
+    least, found = _at_once(problem, greeks)
     if problem.horizon == 0:
-        surface = Surface(equation, None, 0.0, np.zeros(problem.dimension))
-        outcome = _at_the_horizon(surface, problem.start)
+        estimate, goal, surface = Estimate(least), 0.0, Surface.through(problem, None)
     else:
-        steps = method.steps and 4 * math.ceil(method.steps / 4)
-        outcome = refine(equation, steps, tolerance, budget, Seed((int(seed),)), progress or (lambda stage, done: None))
-        assert outcome.fit is not None
-        surface = Surface.through(equation, outcome.fit, outcome.estimate.value, outcome.gradient)
-
-    error_parts, stretch = outcome.estimate._asdict(), equation.process.from_state(problem.start)[1]
+        held = _held(problem, method.steps and 4 * math.ceil(method.steps / 4), job, least)
+        estimate, fit = held.estimate, held.walkers[0][1].fit
+        surface = Surface.through(problem, fit)
+        if estimate.value > least:
+            samplers = [
+                (weight, Pathwise(each, held.survey.roughness is Roughness.JUMP)) for weight, each in held.walkers
+            ]
+            found = derivatives(samplers, problem, np.asarray(held.survey.frame.scale), _doubt(held), job, greeks)
+            surface = Surface.through(problem, fit, estimate.value, found[0].value)
+        least = max(least, held.survey.floor)
+        goal = job.tolerance.goal(max(estimate.value, least), held.size)
     solution = Solution(
-        value=error_parts.pop("value"),
-        error=outcome.estimate.error,
-        gradient=outcome.gradient * stretch,
-        gradient_error=outcome.gradient_error * stretch,
-        error_parts=error_parts,
-        tolerance=float(outcome.goal),
+        **summary(estimate, least, goal, job),
         method=method.name,
-        steps=len(surface.fit.times) - 1 if surface.fit else 0,
-        seconds=budget.elapsed,
-        history=np.reshape(outcome.history, (-1, 3)),
+        steps=len(surface.times) - 1,
+        gradient=found[0].value,
+        gradient_error=found[0].error,
         problem=problem,
         surface=surface,
     )
-    if not solution.converged:
-        warnings.warn(solution.shortfall(), ToleranceWarning, stacklevel=2)
-    return solution
+    return solution, found
+
+
+def _at_once(problem: Problem, greeks: bool) -> tuple[float, list[Measured]]:
+    """The best that can be had at the start without going on, and its derivatives."""
+    equation, choices = problem.equation, {}
+    if problem.horizon == 0:
+        choices["terminal"] = exactly(problem, equation.g, greeks=greeks)
+    if equation.h is not None and (problem.continuous or problem.dates[0] == 0):
+        choices["obstacle"] = exactly(problem, equation.h, 0.0, greeks=greeks)
+    for name, (value, _) in choices.items():
+        if not math.isfinite(value):
+            raise InputError(f"{name} gave {value} at x = start; expected a finite number")
+    return max(choices.values(), key=lambda choice: choice[0], default=(-math.inf, []))
+
+
+def _held(problem: Problem, steps: int | None, job: Job, payoff: float) -> Held:
+    if problem.continuous:
+        return Ladder(problem.equation, steps, job, payoff).held()
+
+    def goal(value: float, size: float) -> float:
+        """What lies below the payoff of exercise at the start is no part of the error."""
+        return job.tolerance.goal(max(value, payoff), size) + max(payoff - value, 0)
+
+    return Refinement(problem.equation, np.zeros(0) if problem.dates is None else problem.dates, steps, job).held(goal)
+
+
+def _doubt(held: Held) -> float:
+    """The share of the gradient that a pathwise one may miss."""
+    if held.survey.obstacle_roughness is Roughness.JUMP:
+        return math.inf
+    return 0.007 if held.survey.roughness is Roughness.JUMP else 0.003
 
 
 def _amount(name: str, given: float) -> float:
@@ -81,20 +154,3 @@ def _amount(name: str, given: float) -> float:
     if value.ndim or value < 0:
         raise InputError(f"{name} must be one number, zero or more; got {given}")
     return float(value)
-
-
-def _tolerance(rtol: float | None, atol: float | None) -> Tolerance:
-    if rtol is None and atol is None:
-        return Tolerance(1e-3, None)
-    tolerance = Tolerance(_amount("rtol", rtol or 0), _amount("atol", atol or 0))
-    if not any(tolerance):
-        raise InputError("rtol or atol must be above zero")
-    return tolerance
-
-
-def _at_the_horizon(surface: Surface, start: np.ndarray) -> Outcome:
-    value, gradient, _ = surface(np.zeros(1), start[None])
-    if not np.isfinite(value[0]):
-        raise InputError(f"terminal gave {value[0]} at x = start; expected a finite number")
-    gradient = gradient[0] / surface.equation.process.from_state(start)[1]
-    return Outcome(Estimate(float(value[0]), 0.0, 0.0, 0.0, 0.0), 0.0, gradient, 0 * gradient, None, [])

@@ -1,25 +1,27 @@
 """A fit as a function of time and state."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from parabolax.equation.paths import batch_size
-from parabolax.equation.problem import Equation
+from parabolax.equation.grid import Grid
+from parabolax.equation.paths import advance, batch_size, draw
+from parabolax.equation.problem import Equation, Problem, obstacle, terminal
 from parabolax.learning.fit import Fit
-from parabolax.learning.network import evaluate
-from parabolax.methods.backward.survey import terminal
-from parabolax.runtime import on_device, parallel, precision
+from parabolax.learning.network import evaluate, exercised
+from parabolax.runtime import Seed, on_device, parallel, precision
+
+_SAME_DATE = 1e-6  # of the horizon
+_PATHS = 16384  # for the chances of exercise
 
 
-class Values(NamedTuple):
-    """The solution at some points."""
-
+class Readings(NamedTuple):
     value: np.ndarray
     gradient: np.ndarray
-    inside: np.ndarray  # False outside the region that was solved, where the other two are only extrapolation
+    inside: np.ndarray
+    exercise: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -28,33 +30,71 @@ class Surface:
 
     equation: Equation
     fit: Fit | None  # None for a horizon of zero
+    continuous: bool  # the obstacle holds between the dates too
     offset: float
     tilt: np.ndarray
 
     @staticmethod
-    def through(equation: Equation, fit: Fit, value: float, gradient: np.ndarray) -> "Surface":
-        raw = Surface(equation, fit, 0.0, 0 * gradient)._working(np.zeros(1), equation.start[None])
-        return Surface(equation, fit, value - raw.value[0], gradient - raw.gradient[0])
+    def through(
+        problem: Problem, fit: Fit | None, value: float | None = None, gradient: np.ndarray | None = None
+    ) -> "Surface":
+        equation = problem.equation
+        surface = Surface(equation, fit, problem.continuous, 0.0, np.zeros(problem.dimension))
+        if value is None or gradient is None or fit is None:
+            return surface
+        with precision(surface.double):
+            starts = np.tile(equation.start, (batch_size(problem.dimension), 1))
+            raw = jax.device_get(evaluate(on_device(equation), fit.networks[0], starts, 0.0))
+        stretch = equation.process.from_state(problem.start)[1]
+        return replace(surface, offset=value - float(raw.value[0]), tilt=gradient / stretch - raw.gradient[0])
 
     @property
     def double(self) -> bool:
         """Whether it is computed in double precision."""
         return self.fit.networks[0].heads.dtype == np.float64 if self.fit else self.equation.double
 
-    def __call__(self, t: np.ndarray, states: np.ndarray) -> Values:
+    @property
+    def times(self) -> np.ndarray:
+        return self.fit.times if self.fit else np.zeros(1)
+
+    @property
+    def floors(self) -> np.ndarray:
+        return self.fit.floors if self.fit else np.full(1, np.inf if self.equation.h is None else 0)
+
+    def __call__(self, t: np.ndarray, states: np.ndarray) -> Readings:
         """For a vector of times and a matrix of states."""
         x, stretch = self.equation.process.from_state(states)
-        values = self._working(t, x)
+        found = self._working(t, x)
         with np.errstate(invalid="ignore"):
-            gradient = np.multiply(values.gradient, stretch, out=values.gradient)
-        return Values(values.value, gradient, values.inside & np.isfinite(values.value))
+            np.multiply(found.gradient, stretch, out=found.gradient)
+        return found._replace(inside=found.inside & np.isfinite(found.value))
 
-    def _working(self, t: np.ndarray, x: np.ndarray) -> Values:
-        times = self.fit.times if self.fit else np.zeros(1)
-        dates = (np.searchsorted(times, t, side="right") - 1).clip(0)
+    def exercise_probabilities(self, seed: Seed) -> tuple[np.ndarray, np.ndarray]:
+        """By following the rule along plain paths."""
+        process, paths = self.equation.process, batch_size(len(self.equation.start))
+        allowed = self.floors < np.inf
+
+        def chances(k: int) -> np.ndarray:
+            x, going, found = on_device(np.tile(self.equation.start, (paths, 1))), np.ones(paths, bool), 0 * self.times
+            for i, t in enumerate(self.times):
+                if i:
+                    x = advance(steps[i - 1], x, draw(seed / k / i, process, paths), np.ones(paths))
+                if allowed[i]:
+                    stops = going & self._between(equation, i, np.full(paths, t), np.asarray(x)).exercise
+                    going, found[i] = going & ~stops, stops.mean()
+            return found[allowed]
+
+        with precision(self.double):
+            equation, steps = on_device(self.equation), Grid.on(process, self.times).transitions
+            return self.times[allowed], np.mean(parallel(chances, range(_PATHS // paths)), axis=0)
+
+    def _working(self, t: np.ndarray, x: np.ndarray) -> Readings:
+        times = self.times
+        dates = (np.searchsorted(times - _SAME_DATE * times[-1], t, side="right") - 1).clip(0)
+        t = np.where(abs(t - times[dates]) <= _SAME_DATE * times[-1], times[dates], t)
         order, size = np.argsort(dates, kind="stable"), batch_size(x.shape[1])
         groups = np.split(order, np.flatnonzero(np.diff(dates[order])) + 1)
-        values = Values(np.empty(len(t)), np.empty(x.shape), np.empty(len(t), bool))
+        values = Readings(np.empty(len(t)), np.empty(x.shape), np.empty(len(t), bool), np.empty(len(t), bool))
 
         def fill(rows: np.ndarray) -> None:
             padded = np.resize(rows, size)  # one shape, and so one compilation
@@ -68,24 +108,40 @@ class Surface:
             parallel(fill, [group[k : k + size] for group in groups for k in range(0, len(group), size)])
         return values._replace(inside=values.inside & (t >= 0) & (t <= times[-1]))
 
-    def _between(self, equation: Equation, i: int, t: np.ndarray, x: np.ndarray) -> Values:
-        if self.fit is None or i == len(self.fit.times) - 1:
-            value, gradient = jax.device_get(terminal(equation, x))
-            return Values(value, gradient, np.ones(len(t), bool))
-        times, (first, second) = self.fit.times, self.fit.networks[i : i + 2]
+    def _between(self, equation: Equation, i: int, t: np.ndarray, x: np.ndarray) -> Readings:
+        """From date i up to the next."""
+        last = self.fit is None or i == len(self.times) - 1
+        if last:
+            (value, gradient), inside, change = jax.device_get(terminal(equation, x)), np.ones(len(t), bool), 0.0
+        else:
+            value, gradient, inside, change = self._going_on(equation, i, t, x)
+        if self.floors[i] == np.inf:
+            return Readings(value + change, gradient, inside, np.zeros(len(t), bool))
+        # The rule is the fit's own, as it was on the paths that gave the value.
+        payoff, slope = jax.device_get(obstacle(equation, t, x))
+        allowed = self.continuous | (t == self.times[i])
+        stops = allowed & (payoff > self.floors[i]) & (payoff >= value)
+        taken = stops | (allowed & (payoff > value + change))
+        return Readings(
+            np.where(taken, payoff, value + change), np.where(taken[:, None], slope, gradient), inside, stops
+        )
+
+    def _going_on(self, equation: Equation, i: int, t: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The fit's value, the corrected gradient, whether each point is inside, and the value's correction."""
+        assert self.fit is not None
+        times, (first, second) = self.times, self.fit.networks[i : i + 2]
         share = (t - times[i]) / (times[i + 1] - times[i])
         # Interpolate along the drift, so that each network is asked about the region that it has seen.
         centre, scale = np.asarray(first.frame.centre), np.asarray(first.frame.scale)
         drift = np.asarray(second.frame.centre) - centre
         earlier = x - share[:, None] * drift
-        near, far = jax.device_get(
-            [evaluate(equation, first, earlier, 0.0), evaluate(equation, second, earlier + drift, 0.0)]
-        )
-        value = (
-            near.value + np.where(share == 0, 0, share * (far.value - near.value)) + self.offset * (1 - t / times[-1])
-        )
-        gradient = near.gradient + share[:, None] * (far.gradient - near.gradient)
+        near, far = (evaluate(equation, *date, 0.0)[:2] for date in ((first, earlier), (second, earlier + drift)))
+        if self.floors[i + 1] < np.inf and not self.continuous:
+            far = exercised(equation, float(times[i + 1]), float(self.floors[i + 1]), earlier + drift, *far)[:2]
+        near, far = jax.device_get((near, far))
+        value = near[0] + np.where(share == 0, 0, share * (far[0] - near[0]))
+        gradient, change = near[1] + share[:, None] * (far[1] - near[1]), self.offset * (1 - t / times[-1])
         if i == 0:
-            value += (1 - share) * ((earlier - self.equation.start) @ self.tilt)
+            change += (1 - share) * ((earlier - self.equation.start) @ self.tilt)
             gradient += (1 - share[:, None]) * self.tilt
-        return Values(value, gradient, self.fit.region.contains(i, share, (earlier - centre) / scale))
+        return value, gradient, self.fit.region.contains(i, share, (earlier - centre) / scale), change

@@ -1,45 +1,21 @@
 """The corrected value of one fit, and the parts of its error."""
 
-import math
 from dataclasses import dataclass, field
 from functools import partial
 from operator import call
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from parabolax.accuracy import extrapolation
+from parabolax.accuracy.duality import Gap
+from parabolax.accuracy.goal import QUANTILE, Estimate
 from parabolax.accuracy.rarity import Rarity
-from parabolax.accuracy.remainder import Probe, remainder
-from parabolax.accuracy.walk import Twins, Walker
+from parabolax.accuracy.remainder import Probe, Remainder, remainder
+from parabolax.accuracy.walk import Walker
 from parabolax.runtime import parallel
 
-QUANTILE = 1.96
-# Combinations of the values from all dates, every second and every fourth.
-_THREE_GRIDS = np.array(
-    [
-        [4 / 3, -1 / 3, 0],  # Richardson's extrapolation
-        [1 / 3, -1 / 3, 0],  # what it adds to the finest grid
-        [4 / 3, -5 / 3, 1 / 3],  # its distance from the extrapolation one grid coarser
-        [1, 0, 0],
-        [0, 1, 0],
-    ]
-)
-_ONE_GRID = np.array([[1], [0], [0], [1], [1]])
 _FIRST_RANK, _MAX_RANK = 2, 20
-
-
-class Estimate(NamedTuple):
-    """A value, and the parts of its error."""
-
-    value: float
-    sampling: float
-    time_step: float
-    network: float
-    rounding: float
-
-    @property
-    def error(self) -> float:
-        return self.sampling + self.time_step + self.network + self.rounding
 
 
 @dataclass
@@ -58,21 +34,53 @@ class _Tally:
 
 
 class Correction:
-    """Starts with one batch of paths and one of twins; `sample` and `probe_further` add more."""
+    """Starts with one batch of paths and one of twins; `sample` and `probe_further` add more.
 
-    def __init__(self, walker: Walker, rounding: float, rarity: Rarity) -> None:
+    With `one_grid` it answers for the grid as it is, and has no time-step error.
+    """
+
+    def __init__(self, walker: Walker, rounding: float, rarity: Rarity, *, one_grid: bool) -> None:
         self.walker, self.rounding, self.rarity = walker, rounding, rarity
         equation = walker.equation
-        exact = equation.f is None and equation.process.exact  # then one grid is as good as another
-        self._strides, self._weights = ((1,), _ONE_GRID) if exact else ((1, 2, 4), _THREE_GRIDS)
+        self._order, self._strides = equation.process.order, (1,) if one_grid else (1, 2, 4)
+        # Richardson's three combinations, then the two finest grids by themselves.
+        three_grids = np.vstack([extrapolation.combinations(self._order), np.eye(2, 3)])
+        self._weights = np.array([[1], [0], [0], [1], [1]]) if one_grid else three_grids
         self._max_rank = min(_MAX_RANK, equation.process.shocks)
         self.rank = min(_FIRST_RANK, self._max_rank)
         self._explored = self.rank == self._max_rank
-        jobs = walker.coupled(self.rank, self._strides), partial(Probe.of, walker.visits(self.rank, Twins.PATHS))
-        first: list[Any] = parallel(call, jobs)
+        first: list[Any] = parallel(
+            call, [walker.coupled(self.rank, self._strides), partial(Probe.of, walker.twins(self.rank))]
+        )
         self.probe: Probe = first.pop()
         self._begin(first)
-        self.remainder = remainder(equation, walker.grid, self.probe, walker.seed / "remainder")
+        self._curvature = remainder(equation, walker.grid, self.probe, walker.seed / "remainder")
+        self.gap = Gap(walker, self.rank) if walker.grid.next_stop(0) < walker.grid.steps else None
+
+    @property
+    def remainder(self) -> Remainder:
+        """All that the fit's error leaves in the value."""
+        return Remainder(*np.add(self._curvature, self.gap.remainder())) if self.gap else self._curvature
+
+    @property
+    def gap_error(self) -> float:
+        return self.gap.remainder().error if self.gap else 0.0
+
+    @property
+    def size(self) -> float:
+        return max(self.probe.size, self.rarity.size)
+
+    @property
+    def probes(self) -> int:
+        return self.probe.batches + (self.gap.batches if self.gap else 0)
+
+    def walkers(self) -> list[tuple[float, Walker]]:
+        """Whose weighted sum gives derivatives. The coarser grid adds noise, so it joins only where it matters."""
+        scale = np.asarray(self.walker.fit.networks[0].frame.scale)
+        added = abs(self._tally.mean[1]) - 2 * self._standard_errors()[1]
+        if added <= 1e-3 * np.linalg.norm(self.walker.gradient * scale):
+            return [(1.0, self.walker)]
+        return [(self._weights[0, 0], self.walker), (self._weights[0, 1], self.walker.coarser())]
 
     @property
     def batches(self) -> int:
@@ -83,18 +91,14 @@ class Correction:
         return self.walker.cost(self.rank, self._strides)
 
     def estimate(self) -> Estimate:
-        (value, added, disagreement), (noise, added_noise, doubt) = self._tally.mean[:3], self._standard_errors()
-        # Noise alone makes the grids disagree a little.
-        disagreement = disagreement**2 / (math.hypot(disagreement, doubt) or 1)
-        time_step = _time_step_error(math.hypot(added, added_noise), disagreement)
-        value += self.walker.value + self.remainder.shift
-        sampling = QUANTILE * noise + self.rarity.unseen(self.batches * self.walker.paths)
-        return Estimate(*map(float, (value, sampling, time_step, self.remainder.error, self.rounding)))
+        noises, left = self._standard_errors(), self.remainder
+        time_step = extrapolation.time_step_error(self._order, self._tally.mean, noises)
+        value = self.walker.value + self._tally.mean[0] + left.shift
+        sampling = QUANTILE * noises[0] + self.rarity.unseen(self.batches * self.walker.paths)
+        return Estimate(*map(float, (value, sampling, time_step, left.error, self.rounding)))
 
     def settled_time_step_error(self) -> float:
-        """The part of it that more paths would not remove."""
-        added, disagreement = (abs(self._tally.mean[1:3]) - 2 * self._standard_errors()[1:]).clip(0)
-        return _time_step_error(added, disagreement)
+        return extrapolation.settled_time_step_error(self._order, self._tally.mean, self._standard_errors())
 
     def batches_needed(self, room: float) -> float:
         """How many in all would bring the noise within `room`."""
@@ -106,6 +110,8 @@ class Correction:
 
     def halving_gain(self) -> float:
         """By what factor the last halving of the step cut the variance. Halving doubles the cost of a path."""
+        if len(self._strides) == 1:  # there is no coarser grid to ask, but noise falls about as the step to the 3/2
+            return 1 + 1.5 * max(1 - self.fit_share(), 0)
         return self._tally.variance[4] / (self._tally.variance[3] or 1)
 
     def sample(self, batches: int) -> None:
@@ -116,16 +122,26 @@ class Correction:
         """Find, once and on the coarsest grid, whether a higher rank would pay."""
         if not self._explored:
             self._explored = True
-            rank = self._cheapest(self.walker.coupled(self._max_rank, (4,))()[0].var(1))
+            stride = 4 if self.gap is None and self.walker.grid.steps % 4 == 0 else self._strides[-1]
+            rank = self._cheapest(self.walker.coupled(self._max_rank, (stride,))()[0].var(1))
             if rank > _FIRST_RANK:
                 self.rank = rank
                 self._begin(self._sums(2))
 
+    def is_probing_cheaper(self) -> bool:
+        """Whether a batch of twins would cut the error by more than a batch of paths would, for its cost."""
+        unsure, sampling = self.remainder.error - self.remainder.settled, QUANTILE * self._standard_errors()[0]
+        return unsure * self.batches * self.batch_cost > sampling * self.probes * self.walker.cost(self.rank)
+
     def probe_further(self) -> None:
-        walks = [self.walker.visits(self.rank, Twins.PATHS) for _ in range(2 * min(self.probe.batches, 4))]
-        for probe in parallel(Probe.of, walks):
+        """Whichever part of the remainder is less sure."""
+        unsure = self.remainder.error - self.remainder.settled
+        if self.gap and self._curvature.error - self._curvature.settled <= unsure / 2:
+            self.gap.extend(self.rank)
+            return
+        for probe in parallel(Probe.of, [self.walker.twins(self.rank) for _ in range(2 * min(self.probe.batches, 4))]):
             self.probe.extend(probe)
-        self.remainder = remainder(self.walker.equation, self.walker.grid, self.probe, self.walker.seed / "remainder")
+        self._curvature = remainder(self.walker.equation, self.walker.grid, self.probe, self.walker.seed / "remainder")
 
     def _standard_errors(self) -> np.ndarray:
         return np.sqrt(self._tally.variance[:3] / (self.batches * self.walker.paths))
@@ -143,17 +159,6 @@ class Correction:
         self._tally = _Tally()
         for batch in combined:
             self._tally.add(batch[:, self.rank])
-
-
-def _time_step_error(added: float, disagreement: float) -> float:
-    """The error left after extrapolating, from the sizes of two combinations of the three grids.
-
-    If the scheme converges at first order, that error is the disagreement and twice what was added. The faster it
-    converges, the smaller the disagreement against what was added, and the smaller the error against both: a
-    seventh of the disagreement at third order. Neither may count for nothing, as either can vanish by chance.
-    """
-    by_order = min(disagreement**2 / (2 * added or 1), disagreement, 2 * added)
-    return max(by_order, disagreement / 3, added / 20)
 
 
 def _noise(standard_errors: np.ndarray) -> np.ndarray:

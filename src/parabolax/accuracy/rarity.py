@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from parabolax.equation.problem import Equation
-from parabolax.methods.backward.survey import Survey, terminal
+from parabolax.equation.problem import Equation, terminal
 
 _ENOUGH = 20  # paths that leave the constant, before their variance means something
 _STRETCHES = (1, 1.5, 2, 3, 5)
@@ -22,9 +21,8 @@ class Rarity(NamedTuple):
         return 3 * self.chance * self.size * math.exp(-2 * paths * self.chance / _ENOUGH)
 
 
-def rarity(equation: Equation, survey: Survey) -> Rarity:
-    """Stretch the end points about their centre until enough leave the constant, and read the Gaussian tail."""
-    ends, values, _ = survey.sample
+def rarity(equation: Equation, ends: np.ndarray, values: np.ndarray) -> Rarity:
+    """Stretch the end points about their centre, the first, until enough leave the constant, and read the Gaussian tail."""
     usual = np.median(values)
     for stretch in _STRETCHES:
         changes = abs(np.asarray(terminal(equation, ends[0] + stretch * (ends - ends[0]))[0]) - usual)

@@ -3,25 +3,27 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from parabolax.accuracy.correction import Correction, Estimate
-from parabolax.accuracy.gradient import corrected_gradient
+from parabolax.accuracy.correction import Correction
+from parabolax.accuracy.goal import Estimate, Job
 from parabolax.accuracy.rarity import Rarity, rarity
 from parabolax.accuracy.rounding import NeedsDoubles, rounding_error
 from parabolax.accuracy.walk import Walker
-from parabolax.equation.grid import Grid
+from parabolax.equation.grid import Grid, knots_of
 from parabolax.equation.paths import batch_size
 from parabolax.equation.problem import Equation
+from parabolax.equation.roughness import Roughness
 from parabolax.errors import Diverged, InputError, SolverError
 from parabolax.learning.fit import Fit
 from parabolax.methods.backward.plan import FIRST_STEPS, Plan
-from parabolax.methods.backward.survey import Roughness, Survey, survey
+from parabolax.methods.backward.survey import Survey, survey
 from parabolax.methods.backward.sweep import sweep
-from parabolax.runtime import Budget, Seed, is_double, on_device, precision
+from parabolax.runtime import is_double, on_device
 
 _ATTEMPTS = 3  # ever finer grids that must diverge before the solution is blamed
 _BIAS = 0.6  # the share of the tolerance that the time step and the network may take
@@ -30,131 +32,126 @@ _MAX_PROBES = 64  # batches
 _FACTORS = (1, 1.5, 2, 3, 4, 6, 8)  # by which a grid may be refined
 _ROUND = 8  # batches between looks at the error and the clock
 
-Progress = Callable[[str, float], None]  # what is being done, and the share of it that is done
+Goal = Callable[[float, float], float]  # the error to aim at, from the value and the solution's size along paths
 
 
-class Tolerance(NamedTuple):
-    rtol: float
-    atol: float | None  # None: small against the size of the solution along paths
+class Known(NamedTuple):
+    """What is found once for a problem, and serves every grid."""
 
-    def goal(self, value: float, size: float) -> float:
-        return max(1e-4 * size if self.atol is None else self.atol, self.rtol * abs(value))
+    survey: Survey
+    rounding: float
+    rarity: Rarity
 
 
-class Outcome(NamedTuple):
+class Held(NamedTuple):
+    """The value of going on at the start, with what it came from."""
+
     estimate: Estimate
-    goal: float
-    gradient: np.ndarray
-    gradient_error: np.ndarray
-    fit: Fit | None
-    history: list[tuple[float, float, float]]  # seconds, value and error
-
-
-def refine(
-    equation: Equation, steps: int | None, tolerance: Tolerance, budget: Budget, seed: Seed, progress: Progress
-) -> Outcome:
-    """With `steps`, the grid stays as given."""
-    try:
-        with precision(equation.double):
-            return _Refinement(equation, steps, tolerance, budget, seed, progress).run()
-    except NeedsDoubles:
-        with precision(double=True):
-            return _Refinement(equation, steps, tolerance, budget, seed, progress).run()
+    size: float  # of the solution along paths
+    walkers: list[tuple[float, Walker]]  # the finest first, each with its weight in the value
+    survey: Survey
 
 
 @dataclass
-class _Refinement:
-    equation: Equation
-    steps: int | None
-    tolerance: Tolerance
-    budget: Budget
-    seed: Seed
-    progress: Progress
-    history: list[tuple[float, float, float]] = field(default_factory=list)
+class Refinement:
+    """With `steps`, the grid stays as given. As a `rung`, it is the exercise dates, and has no time-step error."""
 
-    def run(self) -> Outcome:
+    equation: Equation
+    dates: np.ndarray  # of exercise
+    steps: int | None
+    job: Job
+    rung: bool = False
+    known: Known | None = None
+    _best: tuple[Correction, Plan] | None = None
+
+    def held(self, goal: Goal) -> Held:
+        best = self.reach(goal)
+        assert self.known is not None
+        return Held(best.estimate(), best.size, best.walkers(), self.known.survey)
+
+    def reach(self, goal: Goal) -> Correction:
+        """A later call, with a tighter goal, goes on from here."""
         plan: Plan | None = Plan(len(self.equation.start), self.steps or FIRST_STEPS)
-        best, finished, failures, known = None, None, [], None
+        finished, failures = None, []
+        if self._best:
+            finished, plan = self._best[0], self._correct(*self._best, goal)
         while plan is not None:
             try:
-                if known is None:
-                    known = self._survey(plan)
-                    plan = plan.finer(2) if known[0].stiffness and self.steps is None else plan
-                correction = self._fit(plan, *known, best.walker.fit if best else None)
-                plan = self._correct(correction, plan)
+                if self.known is None:
+                    self.known = self._survey(plan)
+                    plan = plan.finer(2) if self.known.survey.stiffness and self.steps is None else plan
+                fitted = self._fit(plan, self.known, self._best[0].walker.fit if self._best else None)
+                plan = self._correct(*fitted, goal)
             except Diverged as failure:
                 failures.append(failure)
-                plan = self._retry(plan, failures, best is not None)
+                finished, plan = None, self._retry(plan, failures, self._best is not None)
                 continue
-            failures, finished = [], None if plan else correction
+            failures, finished = [], None if plan else fitted[0]
             # The newest fit guides the next one, unless it is far worse. At the end, the smaller error wins.
-            if best is None or correction.estimate().error < (10 if plan else 1) * best.estimate().error:
-                best = correction
-        assert best is not None
-        assert known is not None
-        if best is not finished:  # a better fit was hoped for in vain
+            if self._best is None or fitted[0].estimate().error < (10 if plan else 1) * self._best[0].estimate().error:
+                self._best = fitted
+        assert self._best is not None
+        if self._best[0] is not finished:  # a better fit was hoped for in vain
             with suppress(Diverged):
-                self._correct(best, None)
-        self.progress("gradient", 0)
-        gradient = corrected_gradient(best.walker, jumps=known[0].roughness is Roughness.JUMP)
-        return Outcome(best.estimate(), self._goal(best), *gradient, best.walker.fit, self.history)
+                self._correct(self._best[0], None, goal)
+        return self._best[0]
 
-    def _survey(self, plan: Plan) -> tuple[Survey, float, Rarity]:
-        self.progress("compiling", 0)
+    def _survey(self, plan: Plan) -> Known:
+        self.job.progress("compiling", 0)
         equation = self.equation
-        grid = Grid.graded(equation.process, float(equation.horizon), plan.steps)
+        grid = Grid.graded(equation.process, knots_of(equation.process, float(equation.horizon)), plan.steps)
         try:
-            found = survey(on_device(equation), grid, batch_size(plan.dimension), self.seed / "survey")
+            found = survey(on_device(equation), grid, batch_size(plan.dimension), self.job.seed / "survey")
         except (InputError, Diverged):
             if is_double():
                 raise
             raise NeedsDoubles from None  # it may be only an overflow
-        return found, rounding_error(equation, found), rarity(on_device(equation), found)
+        return Known(found, rounding_error(equation, found), rarity(on_device(equation), *found.sample[:2]))
 
-    def _fit(self, plan: Plan, survey: Survey, rounding: float, rare: Rarity, guide: Fit | None) -> Correction:
-        equation, seed = self.equation, self.seed / plan.steps / plan.effort
-        grid = Grid.graded(
-            equation.process, float(equation.horizon), plan.steps, survey.roughness.grading, survey.stiffness
-        )
-        equation = on_device(equation)
-        self.budget.spent += plan.cost
-        fit = sweep(
-            equation, survey, grid, plan, guide, seed, lambda done: self.progress(f"fitting {plan.steps} dates", done)
-        )
-        self.progress("correcting", 0)
-        walker = Walker(equation, grid, fit, batch_size(plan.dimension), self.budget, seed / "walk")
-        return Correction(walker, rounding, rare)
+    def _fit(self, plan: Plan, known: Known, guide: Fit | None) -> tuple[Correction, Plan]:
+        process, survey, job = self.equation.process, known.survey, self.job
+        one_grid = self.rung or (self.equation.f is None and process.exact)  # then one grid is as good as another
+        knots = np.union1d(self.dates, knots_of(process, float(self.equation.horizon)))
+        roughness = max(survey.roughness, survey.obstacle_roughness, Roughness(len(self.dates) > 0))
+        steps, multiple = 1 if self.rung else plan.steps, 1 if one_grid else 4
+        grid = Grid.graded(process, knots, steps, roughness.grading, survey.stiffness, multiple)
+        grid, plan = grid.exercisable(self.dates, survey.floor), replace(plan, steps=grid.steps)
 
-    def _goal(self, correction: Correction) -> float:
-        return self.tolerance.goal(correction.estimate().value, max(correction.probe.size, correction.rarity.size))
+        equation, seed = on_device(self.equation), job.seed / plan.steps / plan.effort
+        job.budget.spent += plan.cost
+        fit = sweep(equation, survey, grid, plan, guide, seed, partial(job.progress, f"fitting {plan.steps} dates"))
+        job.progress("correcting", 0)
+        walker = Walker(equation, grid, fit, batch_size(plan.dimension), job.budget, seed / "walk")
+        return Correction(walker, known.rounding, known.rarity, one_grid=one_grid), plan
 
-    def _correct(self, correction: Correction, plan: Plan | None) -> Plan | None:
+    def _correct(self, correction: Correction, plan: Plan | None, aim: Goal) -> Plan | None:
         """Sample until the tolerance holds or the work runs out; or return a plan that would do better than `plan`."""
         while True:
-            estimate, goal = correction.estimate(), self._goal(correction)
-            self.history.append((self.budget.elapsed, estimate.value, estimate.error))
-            if estimate.error <= goal or self.budget.left <= 0:
+            estimate = correction.estimate()
+            goal = aim(estimate.value, correction.size)
+            if self.job.is_done(estimate, goal):
                 return None
             if estimate.rounding > goal / 4 and not is_double():
                 raise NeedsDoubles
-            self.progress(f"correcting {estimate.value:.6g} ± {estimate.error:.1e}", (goal / estimate.error) ** 2)
 
             bias = correction.settled_time_step_error() + estimate.network + estimate.rounding
             room = max(goal - bias, (1 - _BIAS) * goal)
             if correction.batches_needed(room) > correction.batches + _WORTH_EXPLORING:
                 correction.explore()
             better = plan and self._better(plan, correction, goal, room)
-            if better and better != plan and 2 * better.cost < self.budget.left:
+            if better and better != plan and 2 * better.cost < self.job.budget.left:
                 return better
-            if estimate.network - correction.remainder.settled > goal / 4 and correction.probe.batches < _MAX_PROBES:
+            unsure = estimate.network - correction.remainder.settled > goal / 4 and correction.probes < _MAX_PROBES
+            if correction.is_probing_cheaper() if correction.gap else unsure:
                 correction.probe_further()
                 continue
-            if bias > goal:  # the goal is out of reach, so stop once noise is a small part of the error
-                if estimate.error < 1.3 * bias:
+            if bias > goal:  # the goal may be out of reach; if so, stop once noise is a small part of the error
+                settled = bias - (estimate.network - correction.remainder.settled if correction.gap else 0)
+                if settled > goal and estimate.error < 1.3 * settled:
                     return None
                 room = 0.2 * bias
             wanted = correction.batches_needed(room) - correction.batches
-            batches = min(wanted, correction.batches + 1, _ROUND, self.budget.left / correction.batch_cost)
+            batches = min(wanted, correction.batches + 1, _ROUND, self.job.budget.left / correction.batch_cost)
             correction.sample(2 * max(round(batches / 2), 1))  # in pairs, for two cores
 
     def _better(self, plan: Plan, correction: Correction, goal: float, room: float) -> Plan:
@@ -166,7 +163,7 @@ class _Refinement:
         )
         # If sampling has gone on longer than expected, expect as much again.
         remaining = max(correction.batches_needed(room) - correction.batches, correction.batches / 2)
-        afresh = correction.batches_needed(0.8 * goal)
+        afresh = correction.batches_needed(max(0.8 * goal - correction.gap_error, room))
         order = math.log2(max(correction.halving_gain(), 1))
 
         def work(factor: float) -> float:
@@ -180,7 +177,8 @@ class _Refinement:
         # A finer grid often mends the network's part too, so wait and see.
         if biased and network > goal / 4 and better.steps < 2 * plan.steps:
             return better.stronger()
-        if correction.fit_share() > 0.4 and work(1) > 4 * better.stronger().cost and better.steps < 2 * plan.steps:
+        poor = correction.fit_share() > 0.4 or correction.gap_error > goal / 3
+        if poor and work(1) > 4 * better.stronger().cost and better.steps < 2 * plan.steps:
             return better.stronger()
         return better
 
@@ -191,7 +189,7 @@ class _Refinement:
             self.steps is None
             and len(failures) < _ATTEMPTS
             and plan.steps < finer.steps
-            and (not has_result or 2 * finer.cost < self.budget.left)
+            and (not has_result or 2 * finer.cost < self.job.budget.left)
         ):
             return finer
         if has_result:

@@ -2,10 +2,11 @@
 
 Linearised around a fit, the equation for the fit's error has a Feynman-Kac formula: paths gain the drift
 sigma df/dz and the weight exp(integral of df/dy), and collect the fit's defects in the trapezoidal scheme.
+With an obstacle they collect them until the fit's own rule stops them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from enum import Enum, auto
+from functools import partial
 from itertools import count
 from typing import NamedTuple
 
@@ -15,21 +16,17 @@ import numpy as np
 from jax import Array
 
 from parabolax.equation.grid import Grid
-from parabolax.equation.paths import Noise, advance, copies, draw, merged
+from parabolax.equation.paths import Noise, advance, copies, draw, merged, rows
 from parabolax.equation.problem import Equation, Linearised, linearise
 from parabolax.errors import Diverged
 from parabolax.learning.fit import Fit
-from parabolax.learning.network import Evaluation, Network, evaluate, evaluation_cost
+from parabolax.learning.network import Evaluation, Network, evaluate, evaluation_cost, exercised
 from parabolax.learning.regression import Targets
 from parabolax.methods.backward import expectation
-from parabolax.runtime import Budget, Seed, kernel, on_device, plus_times
+from parabolax.runtime import AnyArray, Budget, Seed, kernel, on_device, plus_times
 
-
-class Twins(Enum):
-    """What the two halves of a batch share."""
-
-    PATHS = auto()  # but each half estimates the defects with noise of its own
-    ALL_NOISE = auto()
+_FLAT = 0.7  # the worth of a path where the fit is flat, against that of an average one
+_EVEN = 0.8  # paths are resampled once they do less than this share of the good that equal ones would
 
 
 class Stop(NamedTuple):
@@ -48,6 +45,7 @@ class Visit(NamedTuple):
     ahead: Stop  # once the driver has acted
     expected: Targets  # of the next date, from there
     defects: np.ndarray  # weighted, for each rank of the control variate
+    gain: np.ndarray  # weighted, of exercise over the fit's value of going on; -inf where it is not an option
     departure: tuple[Array, Noise]
 
 
@@ -55,14 +53,8 @@ class Walker:
     """Hands out batches of fresh paths over one fit, and charges them to the budget."""
 
     def __init__(self, equation: Equation, grid: Grid, fit: Fit, paths: int, budget: Budget, seed: Seed) -> None:
-        self.equation, self.grid, self.fit, self.paths, self.budget, self.seed = (
-            equation,
-            grid,
-            fit,
-            paths,
-            budget,
-            seed,
-        )
+        self.equation, self.grid, self.fit = equation, grid, fit
+        self.paths, self.budget, self.seed = paths, budget, seed
         self._serial = count()
         self._start = np.tile(equation.start, (paths, 1))
         fitted = jax.device_get(evaluate(equation, fit.networks[0], self._start, 0.0))
@@ -73,27 +65,48 @@ class Walker:
         evaluations = 1 + self.equation.uses_z + expectation.cost(rank)
         return steps * self.paths * evaluations * evaluation_cost(len(self.gradient))
 
-    def visits(self, rank: int, twins: Twins, moves: np.ndarray | None = None) -> Iterator[Visit]:
-        """A batch from the start, or from `moves` away. Its seed is fixed now, whenever it is walked."""
+    def coarser(self) -> "Walker":
+        """On every second date."""
+        fit = Fit(self.fit.times[::2], self.fit.floors[::2], self.fit.networks[::2], self.fit.region)
+        return Walker(self.equation, self.grid.every(2), fit, self.paths, self.budget, self.seed / "coarser")
+
+    def twins(self, rank: int, legs: int = 2, *, stopping: bool = True) -> Iterator[Visit]:
+        """Blocks that share their paths, but estimate the defects with noise of their own.
+
+        More than two are stratified between them. Seeds are fixed now, whenever the batch is walked.
+        """
         self.budget.spent += self.cost(rank)
-        estimating, moving = copies(self._noise(twins=True))
-        if twins is Twins.PATHS:
-            estimating, moving = self._noise(twins=False), self._noise(twins=True)
-        x = self._start if moves is None else self._start + moves
-        return _walk(self.equation, self.grid, self.fit.networks, x, rank, estimating, moving, strict=moves is None)
+        strata = (np.arange(self.paths) // (self.paths // legs) * 1.0, legs) if legs > 2 else None
+        walk = partial(_walk, self.equation, self.grid, self.fit.networks, self._start, rank)
+        return walk(self._noise(), self._noise(legs), strata, stopping=stopping)
+
+    def displaced(self, rank: int, legs: int, moves: np.ndarray, bumps: np.ndarray | None) -> Iterator[Visit]:
+        """Blocks that share all noise, but begin `moves` away from the start and have the process bumped."""
+        self.budget.spent += self.cost(rank)
+        noises = self._noise(legs)
+        if bumps is not None:
+            extras = on_device(bumps)
+            noises = (noise._replace(extras=extras) for noise in noises)
+        return _walk(
+            self.equation, self.grid, self.fit.networks, self._start + moves, rank, *copies(noises), strict=False
+        )
 
     def coupled(self, rank: int, strides: Sequence[int]) -> Callable[[], np.ndarray]:
         """A job that gives each path's summed defects, by stride and rank.
 
         The grids share one Brownian path, so much of the noise drops out of the differences between them.
+        With one grid and early exercise, a path's sum is that of all the copies that resampling makes of it.
         """
         self.budget.spent += self.cost(rank, strides)
-        walks = []
-        for stride, fine in zip(strides, copies(self._noise(twins=False), len(strides)), strict=True):
+        walks, stops = [], self.grid.next_stop(0) < self.grid.steps
+        resampling = (self.seed / next(self._serial)).generator() if stops and len(strides) == 1 else None
+        for stride, fine in zip(strides, copies(self._noise(), len(strides)), strict=True):
             noises = copies(merged(fine, np.diff(self.grid.times), stride))
             networks = self.fit.networks[::stride]
             walks.append(
-                _walk(self.equation, self.grid.every(stride), networks, self._start, rank, *noises, strict=True)
+                _walk(
+                    self.equation, self.grid.every(stride), networks, self._start, rank, *noises, resampling=resampling
+                )
             )
 
         def job() -> np.ndarray:
@@ -106,9 +119,9 @@ class Walker:
 
         return job
 
-    def _noise(self, *, twins: bool) -> Iterator[Noise]:
+    def _noise(self, legs: int = 1) -> Iterator[Noise]:
         seed = self.seed / next(self._serial)
-        return (draw(seed / i, self.equation.process, self.paths, twins=twins) for i in range(self.grid.steps))
+        return (draw(seed / i, self.equation.process, self.paths, legs) for i in range(self.grid.steps))
 
 
 def _walk(
@@ -119,28 +132,66 @@ def _walk(
     rank: int,
     estimating: Iterator[Noise],
     moving: Iterator[Noise],
+    strata: expectation.Strata | None = None,
     *,
-    strict: bool,
+    resampling: np.random.Generator | None = None,
+    strict: bool = True,
+    stopping: bool = True,
 ) -> Iterator[Visit]:
     """Unless `strict`, paths may leave the domain of a user's function, and then have defects of NaN."""
     state, ones = on_device((x, np.ones(len(x))))
-    weight = ones
+    weight, ancestors = ones, np.arange(len(x))
     for i, transition in enumerate(grid.transitions):
         t, before, after = float(grid.times[i]), grid.before(i), grid.after(i)
         # The driver acts alone for `before + after`, by Heun's rule. `ahead` is that rule's first guess.
         arrival = ahead = _stop(equation, networks[i], t, state, weight)
+        gain = np.full(len(x), -np.inf)
+        if i > 0 and grid.is_exercise(i):  # exercise at the start is decided last, against the corrected value
+            gain = np.asarray(exercised(equation, t, float(grid.floors[i]), state, *arrival.fitted[:2])[2], dtype=float)
+            if stopping:
+                weight = on_device(np.where(gain > 0, 0, weight))
+                arrival = ahead = arrival._replace(weight=weight)
+            else:
+                gain = gain * np.maximum(weight, 1e-30)
+        if resampling:
+            arrival, chosen = _resampled(arrival, networks[i].frame.scale, resampling)
+            ahead, state, weight, ancestors = arrival, arrival.x, arrival.weight, ancestors[chosen]
         if equation.uses_z:
             ahead = _stop(equation, networks[i], t, plus_times(state, before + after, arrival.driver.velocity), weight)
         state, weight, driven = _act(arrival, ahead, before, after)
 
-        following = networks[i + 1], grid.before(i + 1), transition
-        expected = expectation.expectations(equation, *following, ahead.x, next(estimating), rank)
+        following = expectation.handed_back(equation, grid, i + 1, networks[i + 1])
+        hint = ahead.fitted.gradient if grid.next_stop(i) == i + 1 else None
+        estimate = partial(expectation.expectations, following, transition, ahead.x, next(estimating), rank, hint)
+        # Between close exercise dates no step is short, and the terminal function's kink is by far the noisiest.
+        if strata is None and i == grid.steps - 1 and grid.is_exercise(i) and (repeats := min(grid.steps // 8, 6)) > 1:
+            expected = expectation.mean_of(estimate((np.full(len(x), float(k)), repeats)) for k in range(repeats))
+        else:
+            expected = estimate(strata)
         defects = np.array([_defect(driven, weight, each.value, ahead.fitted.value) for each in expected], dtype=float)
+        if resampling:
+            defects = np.array([np.bincount(ancestors, row, len(x)) for row in defects])
         if strict and not np.isfinite(defects).all():
             raise Diverged("correction", t)
         departure = state, next(moving)
         state = advance(transition, *departure, ones)
-        yield Visit(arrival, ahead._replace(weight=weight), expected[-1], defects, departure)
+        yield Visit(arrival, ahead._replace(weight=weight), expected[-1], defects, gain, departure)
+
+
+def _resampled(stop: Stop, scale: AnyArray, random: np.random.Generator) -> tuple[Stop, np.ndarray]:
+    """Paths that have stopped or lie where the fit is flat give way to copies of those where it is steep.
+
+    The weights keep every mean as it was. Also gives the row that each path came from.
+    """
+    weight, paths = np.asarray(stop.weight, dtype=float), len(stop.weight)
+    steepness = np.linalg.norm(np.asarray(stop.fitted.gradient) * np.asarray(scale), axis=1) * (weight > 0)
+    worth = weight * (steepness + _FLAT * (weight @ steepness) / (weight.sum() or 1))
+    if not worth.mean() ** 2 < _EVEN * (worth**2).mean():
+        return stop, np.arange(paths)
+    places = (np.arange(paths) + random.uniform(size=paths)) / paths
+    chosen = np.searchsorted(np.cumsum(worth / worth.sum())[:-1], places, side="right")
+    weight = np.divide(weight * worth.mean(), worth, out=0 * weight, where=worth > 0)
+    return rows(stop._replace(weight=on_device(weight)), chosen), chosen
 
 
 def _stop(equation: Equation, network: Network, t: float, x: Array, weight: Array) -> Stop:

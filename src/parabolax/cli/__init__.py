@@ -8,15 +8,17 @@ from cyclopts import App, CycloptsError
 
 from parabolax.cli.evaluate import evaluate
 from parabolax.cli.examples import examples
+from parabolax.cli.price import price
 from parabolax.cli.solve import solve
 from parabolax.errors import InputError, SolverError
 
 app = App(
     name="parabolax",
-    help="Solve high-dimensional parabolic PDEs to a tolerance, with an error bar.",
+    help="Solve high-dimensional parabolic PDEs and price options to a tolerance, with an error bar.",
     result_action="return_value",
 )
 app.command(solve)
+app.command(price)
 app.command(evaluate, name="eval")
 app.command(examples)
 

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from parabolax.cli.cache import use_compilation_cache
-from parabolax.errors import InputError
+
+_WORDS = {True: "true", False: "false"}
 
 
 def evaluate(
@@ -21,45 +22,47 @@ def evaluate(
     Parameters
     ----------
     solution
-        A file from `parabolax solve --save`.
+        A file from `parabolax solve --save` or `parabolax price --save`.
     points
-        A table with the columns t, x1 … xd. Other columns pass through.
+        A table with the columns t, x1 … xd; for a trade t, S or S1 … Sd, and v under Heston. Other columns pass through.
     as_json
         Print a JSON list, with an object for each row.
     """
     use_compilation_cache()
     from parabolax.files import stored, table
+    from parabolax.files.points import read_points
 
     loaded = stored.load(solution)
-    d = loaded.problem.dimension
-    names = ["t", *(f"x{k}" for k in range(1, d + 1))]
-    given = table.read(points, names)
-    if given.has(f"x{d + 1}"):
-        raise InputError(f"{points} has a column x{d + 1}, but the solution has {d} dimension(s)")
-    numbers = given.numbers(names)
-    values = loaded.evaluate(numbers[:, 0], numbers[:, 1:])
-    results = zip(given.rows, numbers, values.value.tolist(), values.gradient, values.inside.tolist(), strict=True)
+    given, names, numbers, coordinates = read_points(points, loaded)
+    values = loaded.at(numbers[:, 0], numbers[:, 1:])
+    flags = {"inside": values.inside} | ({} if loaded.problem.obstacle is None else {"exercise": values.exercise})
+    answers = zip(*(flag.tolist() for flag in flags.values()), strict=True)
+    results = zip(given.rows, numbers, values.value.tolist(), values.gradient, answers, strict=True)
 
     if as_json:
-        titles = _distinct(given.header, ["value", "gradient", "inside"])
+        titles = _distinct(given.header, ["value", "gradient", *flags])
         places = [given.column(name) for name in names]
 
-        def record(row: list[Any], point: Any, value: float, gradient: Any, inside: bool) -> str:
-            for place, number in zip(places, point.tolist(), strict=True):
+        def record(row: list[Any], point: Any, value: float, gradient: Any, answers: tuple) -> str:
+            for place, number in zip(places, point.tolist(), strict=False):
                 row[place] = number
-            found = {"value": _finite(value), "gradient": list(map(_finite, gradient.tolist())), "inside": inside}
-            return json.dumps(dict(zip(titles, row, strict=True)) | found)
+            found = {"value": _finite(value), "gradient": list(map(_finite, gradient.tolist()))}
+            return json.dumps(dict(zip([*titles, *found, *flags], [*row, *found.values(), *answers], strict=True)))
 
         sys.stdout.write("[")
         sys.stdout.writelines(f"{',' if k else ''}\n{record(*result)}" for k, result in enumerate(results))
         sys.stdout.write("\n]\n")
     else:
-        added = ["value", *(f"du/d{name}" for name in names[1:]), "inside"]
+        added = ["value", *(f"du/d{name}" for name in coordinates), *flags]
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow([*map(table.as_text, _distinct(given.header, added)), *added])
         writer.writerows(
-            [*map(table.as_text, row), *(f"{each:.8g}" for each in (value, *gradient.tolist())), str(inside).lower()]
-            for row, _, value, gradient, inside in results
+            [
+                *map(table.as_text, row),
+                *(f"{each:.8g}" for each in (value, *gradient.tolist())),
+                *map(_WORDS.get, answers),
+            ]
+            for row, _, value, gradient, answers in results
         )
     if outside := len(values.inside) - int(values.inside.sum()):
         print(

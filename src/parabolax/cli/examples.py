@@ -4,7 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from parabolax.errors import InputError
-from parabolax.files.formula import suggestion
+from parabolax.formulas.grammar import suggestion
 
 
 def examples(*names: str, to: Path | None = None) -> None:

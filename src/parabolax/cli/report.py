@@ -5,9 +5,10 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from parabolax.finance.quote import Quote
     from parabolax.solution import Solution
 
 _SHOWN = 6  # components of the gradient
@@ -29,26 +30,51 @@ def progress_bar() -> Iterator[Callable[[str, float], None] | None]:
         yield lambda stage, done: bar.update(task, description=stage, completed=min(done, 0.999))
 
 
-def as_json(solution: "Solution") -> str:
-    names = "value error gradient gradient_error error_parts tolerance converged method steps seconds".split()
-    result = {name: getattr(solution, name) for name in names}
-    if (exact := solution.problem.exact_value()) is not None:
-        result["exact"] = exact
-    return json.dumps(result, default=lambda array: array.tolist())
+def as_json(result: "Solution | Quote") -> str:
+    from parabolax.finance.quote import GREEKS, Quote
+
+    derivatives = GREEKS if isinstance(result, Quote) else ("gradient", "gradient_error")
+    names = ["value", "error", *derivatives, "error_parts", "tolerance", "converged", "method", "steps", "seconds"]
+    found = {name: getattr(result, name) for name in names}
+    if result.problem.obstacle is not None:
+        dates, chances = result.exercise_probabilities()
+        found |= {
+            "lower": result.lower,
+            "upper": result.upper,
+            "exercise_dates": dates,
+            "exercise_probabilities": chances,
+        }
+    if (exact := result.problem.exact_value()) is not None:
+        found["exact"] = exact
+    return json.dumps(found, default=lambda array: array.tolist())
 
 
-def as_text(solution: "Solution") -> str:
-    value, error, gradient = solution.value, solution.error, solution.gradient
+def as_text(result: "Solution | Quote") -> str:
+    from parabolax.finance.quote import Quote
+
+    value, error = result.value, result.error
     # Two digits of the error, and the value to the same place.
     digits = max(1, 2 + math.floor(math.log10(abs(value))) - math.floor(math.log10(error))) if value and error else 7
-    parts = ", ".join(f"{name.replace('_', ' ')} {part:.2g}" for name, part in solution.error_parts.items())
-    more = f", … ({len(gradient)} in all; --json has them)" if len(gradient) > _SHOWN else ""
     rows = {
         "value": f"{value:#.{digits}g} ± {error:.2g} (95%)",
-        "error": parts,
-        "gradient": ", ".join(f"{slope:.4g}" for slope in gradient[:_SHOWN]) + more,
+        "error": ", ".join(f"{name.replace('_', ' ')} {part:.2g}" for name, part in result.error_parts.items()),
     }
-    if (exact := solution.problem.exact_value()) is not None:
+    if isinstance(result, Quote):
+        for name in ("delta", "gamma", "vega"):
+            rows[name] = _listed(getattr(result, name), f" (± {getattr(result, f'{name}_error').max():.2g})")
+    else:
+        rows["gradient"] = _listed(result.gradient)
+    if result.problem.obstacle is not None:
+        dates, chances = result.exercise_probabilities()
+        early = chances[dates < result.problem.horizon].sum()
+        rows["bounds"] = f"{result.lower:#.{digits}g} to {result.upper:#.{digits}g}"
+        rows["exercise"] = f"{early:.1%} of paths early, {chances.sum() - early:.1%} at the end"
+    if (exact := result.problem.exact_value()) is not None:
         rows["exact"] = f"{exact:#.{digits}g} (off by {abs(value - exact):.2g})"
-    rows["method"] = f"{solution.method}, {solution.steps} steps, {solution.seconds:.1f} s"
+    rows["method"] = f"{result.method}, {result.steps} step{'s' * (result.steps != 1)}, {result.seconds:.1f} s"
     return "\n".join(f"{name:<9} {text}" for name, text in rows.items())
+
+
+def _listed(numbers: Any, note: str = "") -> str:
+    more = f", … ({len(numbers)} in all; --json has them)" if len(numbers) > _SHOWN else ""
+    return ", ".join(f"{number:.4g}" for number in numbers[:_SHOWN]) + more + note

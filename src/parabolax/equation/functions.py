@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, cast
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +13,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from jax.tree_util import Partial
 
 from parabolax.errors import InputError
-from parabolax.runtime import is_double, precision
+from parabolax.runtime import T, is_double, on_device, precision
 
 Shape = tuple[int, ...]
 
@@ -38,6 +39,16 @@ def describe(shape: Shape) -> str:
 
 class DoublesUnavailable(InputError):
     """A function is tied to single precision."""
+
+
+def most_precisely(function: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    """In double precision, unless a user's function is tied to single."""
+    try:
+        with precision(double=True):
+            return function(*on_device(arguments), **options)
+    except DoublesUnavailable:
+        with precision(double=False):
+            return function(*on_device(arguments), **options)
 
 
 class Traced:
@@ -71,7 +82,13 @@ class Traced:
         return _run(trace, *arguments)
 
 
-def scalar_function(name: str, function: Callable, arguments: Mapping[str, Shape]) -> Partial:
+class Parametric(eqx.Module):
+    """One of our own functions. Its parameters are arrays, so that a change in them needs no new compilation."""
+
+
+def scalar_function(name: str, function: Callable, arguments: Mapping[str, Shape]) -> Callable[..., Array]:
+    if isinstance(function, Parametric):
+        return function
     traced = Traced(name, function, arguments)
     if traced.shape not in ((), (1,)):
         raise InputError(

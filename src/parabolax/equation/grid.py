@@ -1,6 +1,6 @@
 """The dates of a solve, and the steps between them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -9,32 +9,49 @@ import numpy as np
 from parabolax.equation.processes.base import Process, Transition
 from parabolax.runtime import on_device
 
+_SLOW_START = 0.2  # the share of the exercise dates that crowd towards the start
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
     """The driver acts at the dates, for half the step on either side: the trapezoidal rule.
 
-    The last step gives its whole length to its left end, because at the horizon the terminal function may
-    have no gradient. One such step costs no order of accuracy.
+    A step that ends at the horizon or at an exercise date gives its whole length to its left end, because the
+    solution may have no gradient at the right one. A fixed number of such steps costs no order of accuracy.
     """
 
     process: Process
     times: np.ndarray
-    _coarser: dict[int, "Grid"] = field(default_factory=dict)  # kept, since transitions can be costly
+    floors: np.ndarray  # by date, what the obstacle must exceed to be worth taking; infinite where it cannot be taken
+    _coarser: dict[int, "Grid"] = field(default_factory=dict, init=False)  # kept, since transitions can be costly
 
     @staticmethod
-    def graded(process: Process, horizon: float, steps: int, power: float = 1, stiffness: float = 0) -> "Grid":
-        """Steps that shrink towards the horizon when `power` is above 1.
+    def on(process: Process, times: np.ndarray) -> "Grid":
+        return Grid(process, times, np.full(len(times), np.inf))
 
-        A drift that acts `stiffness` times within the horizon forgets the start that fast, and then half of the
-        steps go to resolving how.
+    @staticmethod
+    def graded(
+        process: Process, knots: np.ndarray, steps: int, power: float = 1, stiffness: float = 0, multiple: int = 1
+    ) -> "Grid":
+        """At least `steps` steps, with a multiple of `multiple` up to each knot. The last knot is the horizon.
+
+        Steps shrink towards each knot when `power` is above 1. A drift that acts `stiffness` times within the
+        horizon forgets the start that fast, and then half of the steps to the first knot go to resolving how.
         """
-        shares = 1 - np.linspace(1, 0, steps + 1) ** power
-        if stiffness:
-            elapsed = np.expm1(np.linspace(0, np.log1p(stiffness), 4097)) / stiffness
-            shares = np.interp(np.linspace(0, 1, steps + 1), (np.linspace(0, 1, 4097) + elapsed) / 2, elapsed)
-            shares = np.append(1 - (1 - shares[:-1]) ** power, 1)
-        return Grid(process, horizon * shares)
+        knots = np.union1d(0, knots)
+        counts = _counts(knots, steps / multiple) * multiple
+        times = [knots[:1]]
+        for (start, end), count in zip(pairwise(knots), counts, strict=True):
+            shares = np.linspace(0, 1, count + 1)
+            if stiffness and start == 0:
+                rate = stiffness * end / knots[-1]
+                elapsed = np.expm1(np.linspace(0, np.log1p(rate), 4097)) / rate
+                shares = np.interp(shares, (np.linspace(0, 1, 4097) + elapsed) / 2, elapsed)
+            times += [end - (end - start) * (1 - shares[1:-1]) ** power, [end]]
+        return Grid.on(process, np.concatenate(times))
+
+    def exercisable(self, dates: np.ndarray, floor: float) -> "Grid":
+        return replace(self, floors=np.where(np.isin(self.times, dates), floor, np.inf))
 
     @property
     def steps(self) -> int:
@@ -42,15 +59,47 @@ class Grid:
 
     def every(self, stride: int) -> "Grid":
         if stride > 1 and stride not in self._coarser:
-            self._coarser[stride] = Grid(self.process, self.times[::stride])
+            self._coarser[stride] = Grid(self.process, self.times[::stride], self.floors[::stride])
         return self._coarser.get(stride, self)
 
+    def is_exercise(self, i: int) -> bool:
+        return bool(self.floors[i] < np.inf)
+
+    def next_stop(self, i: int) -> int:
+        """The first exercise date after date i, or else the horizon."""
+        return next((k for k in range(i + 1, self.steps) if self.is_exercise(k)), self.steps)
+
     def before(self, i: int) -> float:
-        return float(self.times[i] - self.times[i - 1]) / 2 if 0 < i < self.steps else 0.0
+        return float(self.times[i] - self.times[i - 1]) / 2 if 0 < i < self.next_stop(i - 1) else 0.0
 
     def after(self, i: int) -> float:
-        return float(self.times[i + 1] - self.times[i]) / (1 if i == self.steps - 1 else 2)
+        return float(self.times[i + 1] - self.times[i]) - self.before(i + 1)
 
     @cached_property
     def transitions(self) -> list[Transition]:
         return [on_device(self.process.transition(t, end - t)) for t, end in pairwise(self.times)]
+
+
+def knots_of(process: Process, horizon: float) -> np.ndarray:
+    """The times that every grid must have."""
+    knots = np.asarray(process.knots())
+    return np.append(knots[(knots > 0) & (knots < horizon * (1 - 1e-9))], horizon)
+
+
+def dense_dates(knots: np.ndarray, count: int, split: int) -> np.ndarray:
+    """About `count` exercise dates that stand in for all times, with each period then split into `split`.
+
+    They crowd towards the start, so that a start near the exercise boundary does not upset their convergence.
+    """
+    knots = np.union1d(0, knots)
+    level = knots / knots[-1] / (1 + _SLOW_START)
+    places = level / 2 + np.sqrt(level**2 / 4 + _SLOW_START * level)
+    index = np.append(0, np.cumsum(_counts(places, count) * split))
+    shares = np.interp(np.arange(index[-1] + 1), index, places)
+    dates = knots[-1] * (1 + _SLOW_START) * shares**2 / (shares + _SLOW_START)
+    dates[index] = knots
+    return dates
+
+
+def _counts(knots: np.ndarray, total: float) -> np.ndarray:
+    return np.ceil(total * np.diff(knots) / knots[-1] - 1e-6).clip(1).astype(int)

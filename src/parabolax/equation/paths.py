@@ -11,14 +11,14 @@ import numpy as np
 from jax import Array
 
 from parabolax.equation.processes.base import Process, Transition
-from parabolax.runtime import Seed, kernel
+from parabolax.runtime import Seed, T, kernel
 
 
 class Noise(NamedTuple):
     """One step's randomness for a batch."""
 
     shocks: Array
-    signs: Array
+    extras: Array
     spare: Array  # chi-squared with two degrees of freedom
 
 
@@ -27,16 +27,22 @@ def batch_size(dimension: int) -> int:
     return 2048 if dimension <= 64 else 1024 if dimension <= 512 else 512 if dimension <= 2048 else 128
 
 
-def draw(seed: Seed, process: Process, paths: int, *, twins: bool = False) -> Noise:
-    """With `twins`, the second half of the batch repeats the first."""
-    return _draw(seed.key(), twins, paths=paths, shocks=process.shocks, signs=0 if process.exact else process.shocks)
+def draw(seed: Seed, process: Process, paths: int, legs: int = 1) -> Noise:
+    """The batch is made of `legs` equal blocks."""
+    noise = _draw(seed.key(), paths=paths, shocks=process.shocks, signs=process.signs, bumps=process.bumps)
+    return noise if legs == 1 else rows(noise, np.arange(paths) % (paths // legs))
 
 
-@partial(kernel, static_argnames=("paths", "shocks", "signs"))
-def _draw(key: Array, twins: bool, *, paths: int, shocks: int, signs: int) -> Noise:
-    normal = jax.random.normal(jax.random.wrap_key_data(key, impl="threefry2x32"), (2, paths // 2, shocks + signs + 2))
-    normal = jnp.where(twins, normal[0], normal).reshape(paths, -1)
-    return Noise(normal[:, :shocks], jnp.where(normal[:, shocks:-2] > 0, 1.0, -1.0), (normal[:, -2:] ** 2).sum(1))
+@partial(kernel, static_argnames=("paths", "shocks", "signs", "bumps"))
+def _draw(key: Array, *, paths: int, shocks: int, signs: int, bumps: int) -> Noise:
+    normal = jax.random.normal(jax.random.wrap_key_data(key, impl="threefry2x32"), (paths, shocks + signs + 2))
+    extras = jnp.pad(jnp.where(normal[:, shocks:-2] > 0, 1.0, -1.0).astype(float), ((0, 0), (0, bumps)))
+    return Noise(normal[:, :shocks], extras, (normal[:, -2:] ** 2).sum(1))
+
+
+@kernel
+def rows(batch: T, chosen: np.ndarray) -> T:
+    return jax.tree.map(lambda array: array[chosen], batch)
 
 
 def copies(source: Iterator[Noise], count: int = 2) -> list[Iterator[Noise]]:
@@ -71,4 +77,4 @@ def _blend(first: Noise, second: Noise, share: float) -> Noise:
 @kernel
 def advance(transition: Transition, x: Array, noise: Noise, strength: Array) -> Array:
     """One step, with each path's shocks multiplied by its strength."""
-    return jax.vmap(transition)(x, strength[:, None] * noise.shocks, noise.signs)
+    return jax.vmap(transition)(x, strength[:, None] * noise.shocks, noise.extras)

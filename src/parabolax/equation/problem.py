@@ -15,7 +15,7 @@ from parabolax.equation.processes.base import Process, times
 from parabolax.equation.processes.diffusion import Diffusion
 from parabolax.equation.structure import Degree, degree
 from parabolax.errors import InputError
-from parabolax.limits import MAX_DIMENSION
+from parabolax.limits import MAX_DATES, MAX_DIMENSION
 from parabolax.runtime import is_double, kernel, on_device, precision
 
 
@@ -34,7 +34,9 @@ class Equation(eqx.Module):
     process: Process
     g: Callable[[Array], Array]
     f: Callable[[Array, Array, Array, Array], Array] | None
+    h: Callable[[Array, Array], Array] | None
     start: np.ndarray
+    spread: np.ndarray  # how far from the start the solution is wanted at t = 0
     horizon: np.ndarray
     uses_z: bool = eqx.field(static=True)
     linear: bool = eqx.field(static=True)
@@ -42,6 +44,10 @@ class Equation(eqx.Module):
 
     def terminal(self, x: Array) -> Array:
         return self.g(self.process.to_state(x))
+
+    def obstacle(self, t: Array, x: Array) -> Array:
+        assert self.h is not None
+        return self.h(t, self.process.to_state(x))
 
     def driver(self, t: Array, x: Array, y: Array, z: Array) -> Array:
         return jnp.zeros_like(y) if self.f is None else self.f(t, self.process.to_state(x), y, z)
@@ -62,6 +68,9 @@ class Equation(eqx.Module):
 class Problem:
     """du/dt + mu . Du + Tr(sigma sigma' D2u) / 2 + driver(t, x, u, sigma' Du) = 0, u(horizon, x) = terminal(x).
 
+    With an `obstacle(t, x)`, also u >= obstacle: at all times, or on `dates` only. `spread` widens the region
+    that is solved to at least start +- spread at t = 0.
+
     Functions take one point, never a batch, and are written with jax.numpy. `exact(t, x)` is for reports
     and plots only. Everything is checked here, before any work.
     """
@@ -72,6 +81,9 @@ class Problem:
     start: Any
     horizon: float
     driver: Callable | None = None
+    obstacle: Callable | None = None
+    dates: Any = None  # a count, evenly spaced and ending at the horizon, or a list of times
+    spread: Any = 0.0
     exact: Callable | None = None
     source: str | None = field(default=None, repr=False)  # the text of the problem file, if there was one
     equation: Equation = field(init=False, repr=False)
@@ -92,6 +104,10 @@ class Problem:
         point = {"t": (), "x": start.shape}
         terminal = scalar_function("terminal", self.terminal, {"x": start.shape})
         exact = None if self.exact is None else scalar_function("exact", self.exact, point)
+        obstacle = None if self.obstacle is None else scalar_function("obstacle", self.obstacle, point)
+        if obstacle is None and self.dates is not None:
+            raise InputError("dates say when the obstacle holds, but there is no obstacle")
+        dates = None if self.dates is None else exercise_dates(self.dates, float(horizon))
         driver, uses_z, linear = None, False, True
         if self.driver is not None:
             sigma = jax.eval_shape(on_device(process).diffusion, 0.0, start.copy()).shape
@@ -99,15 +115,20 @@ class Problem:
             driver = scalar_function("driver", self.driver, arguments)
             uses_z = degree(driver, list(arguments.values()), 3) > Degree.CONSTANT
             linear = degree(driver, list(arguments.values()), 2, 3) < Degree.NONLINEAR
-        equation = Equation(
-            process, terminal, driver, process.from_state(start)[0], horizon, uses_z, linear, is_double()
-        )
-        for name, value in {"start": start, "horizon": float(horizon), "exact": exact, "equation": equation}.items():
+        origin, spread = process.from_state(start)[0], _working_spread(process, start, self.spread)
+        equation = Equation(process, terminal, driver, obstacle, origin, spread, horizon, uses_z, linear, is_double())
+        checked = {"start": start, "horizon": float(horizon), "dates": dates, "exact": exact, "equation": equation}
+        for name, value in checked.items():
             object.__setattr__(self, name, value)
 
     @property
     def dimension(self) -> int:
         return len(self.start)
+
+    @property
+    def continuous(self) -> bool:
+        """Whether an obstacle holds at all times."""
+        return self.obstacle is not None and self.dates is None
 
     def exact_value(self) -> float | None:
         """`exact` at (0, start), where it is given and finite."""
@@ -118,9 +139,61 @@ class Problem:
         return value if np.isfinite(value) else None
 
 
+def exercise_dates(given: Any, horizon: float) -> np.ndarray:
+    """Sorted times, from a count or a list."""
+    dates = numbers("dates", given)
+    count = float(dates) if dates.ndim == 0 else len(dates)
+    if dates.ndim > 1 or count != round(count) or not 1 <= count <= MAX_DATES:
+        raise InputError(
+            f"dates must be a count from 1 to {MAX_DATES:,}, or a list of as many times; got {given!r:.60}"
+        )
+    if dates.ndim == 0:
+        dates = np.linspace(0, horizon, round(count) + 1)[1:]
+    dates = np.where(np.isclose(dates, horizon, rtol=1e-9, atol=0), horizon, dates)
+    if (outside := (dates < 0) | (dates > horizon)).any():
+        raise InputError(f"dates must lie from 0 to the end at {horizon:g}; got {dates[outside][0]:g}")
+    return np.unique(dates)
+
+
+def require_finite(name: str, values: np.ndarray, equation: Equation, x: np.ndarray, where: str = "") -> None:
+    if not np.isfinite(values).all():
+        bad = np.flatnonzero(~np.isfinite(values))[-1]
+        state = np.array2string(
+            np.asarray(equation.process.to_state(on_device(x[bad]))), precision=4, threshold=6, separator=", "
+        )
+        found = "NaN" if np.isnan(values[bad]) else values[bad]
+        raise InputError(f"{name} gave {found} at {where}x = {state}; expected a finite number wherever paths go")
+
+
+def _working_spread(process: Process, start: np.ndarray, given: Any) -> np.ndarray:
+    spread = numbers("spread", given)
+    if spread.shape not in ((), start.shape) or (spread < 0).any():
+        raise InputError(f"spread must be a number or a list of {len(start)}, zero or more; got {given!r:.60}")
+    low, middle, high = (process.from_state(start + side * spread)[0] for side in (-1, 0, 1))
+    if not np.isfinite(low).all():
+        raise InputError("spread must be less than start, because this process stays above zero")
+    return np.maximum(middle - low, high - middle)
+
+
 @kernel
 def _at_start(function: Callable, start: Array) -> Array:
     return function(0.0, start)
+
+
+@kernel
+def terminal(equation: Equation, x: Array) -> tuple[Array, Array]:
+    return _with_gradient(equation.terminal, x)
+
+
+@kernel
+def obstacle(equation: Equation, t: Array, x: Array) -> tuple[Array, Array]:
+    """At one time, or one for each point."""
+    return _with_gradient(lambda x, t: equation.obstacle(t, x), x, jnp.broadcast_to(t, len(x)))
+
+
+def _with_gradient(function: Callable[..., Array], *points: Array) -> tuple[Array, Array]:
+    value, gradient = jax.vmap(jax.value_and_grad(function))(*points)
+    return value, jnp.where(jnp.isfinite(gradient), gradient, 0)
 
 
 @kernel

@@ -1,7 +1,6 @@
 """The TOML problem file: its keys and their checks. Nothing here imports JAX, so a typo is reported at once."""
 
 import keyword
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,10 +8,10 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from parabolax.errors import InputError
-from parabolax.files.formula import Formula, parse, suggestion
-from parabolax.limits import MAX_DEFINITIONS, MAX_DIMENSION, MAX_PROBLEM_BYTES
+from parabolax.files import toml
+from parabolax.formulas.grammar import CONSTANTS, Formula, parse
+from parabolax.limits import MAX_DEFINITIONS, MAX_DIMENSION
 
-CONSTANTS = ("d", "T", "pi", "i")
 # The arguments of each key's function. In `terminal`, t is the constant T.
 ARGUMENTS = {
     "start": (),
@@ -20,6 +19,9 @@ ARGUMENTS = {
     "diffusion": ("t", "x"),
     "driver": ("t", "x", "y", "z"),
     "terminal": ("t", "x"),
+    "obstacle": ("t", "x"),
+    "dates": (),
+    "spread": (),
     "exact": ("t", "x"),
 }
 _VARIABLES = ARGUMENTS["driver"]
@@ -37,6 +39,9 @@ class _Keys(BaseModel):
     diffusion: Entry
     driver: Entry = 0.0
     terminal: Entry
+    obstacle: Entry | None = Field(None, description="a formula in t and x")
+    dates: Entry | None = Field(None, description="a count, or a list of times")
+    spread: Entry = 0.0
     exact: Entry | None = Field(None, description="a formula in t and x")
     let: dict[str, Any] = Field({}, max_length=MAX_DEFINITIONS, description=f"a table of up to {MAX_DEFINITIONS} names")
 
@@ -61,21 +66,11 @@ class ProblemFile:
 
 
 def read(path: str | Path) -> ProblemFile:
-    path = Path(path)
-    if path.stat().st_size > MAX_PROBLEM_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_PROBLEM_BYTES:,} bytes for a problem file")
-    try:
-        return from_text(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
+    return from_text(toml.read_text(path))
 
 
 def from_text(text: str) -> ProblemFile:
-    try:
-        table = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"the problem file is not valid TOML: {error}. Formulas go in quotes") from None
-    keys = _validate(table)
+    keys = _validate(toml.parse(text))
     definitions: dict[str, Any] = {}
     for name, given in keys.let.items():
         if name in CONSTANTS + _VARIABLES or not name.isidentifier() or keyword.iskeyword(name):
@@ -89,22 +84,15 @@ def from_text(text: str) -> ProblemFile:
             allowed = " and ".join(ARGUMENTS[key]) or "constants"
             raise InputError(f"{key} cannot depend on '{unknown[0]}'; it may use only {allowed}")
     # A key typed below [let] belongs to that table, and would be dropped without a word.
-    if misplaced := sorted(
-        definitions.keys() & {*ARGUMENTS, "obstacle"} - set().union(*map(file.needs, entries.values()))
-    ):
+    if misplaced := sorted(definitions.keys() & {*ARGUMENTS} - set().union(*map(file.needs, entries.values()))):
         raise InputError(f"'{misplaced[0]}' stands under [let], where nothing reads it; move it above [let]")
     return file
 
 
 def _validate(table: dict[str, Any]) -> _Keys:
-    lowered = {key.lower(): value for key, value in table.items()}
-    if len(lowered) < len(table):
-        raise InputError("a key is given twice, in different letter case")
-    if "obstacle" in lowered:
-        raise InputError("obstacle: problems with an obstacle are not supported")
-    for key in lowered:
-        if key not in _Keys.model_fields:
-            raise InputError(f"unknown key '{key}'; {suggestion(key, _Keys.model_fields)}")
+    if "option" in map(str.lower, table):
+        raise InputError("this is a trade file, not a problem file; use `parabolax price`")
+    lowered = toml.known_keys(table, _Keys.model_fields)
     try:
         return _Keys.model_validate(lowered)
     except ValidationError as error:

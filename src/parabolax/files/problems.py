@@ -10,9 +10,10 @@ from parabolax.equation.problem import Problem
 from parabolax.equation.processes.diffusion import Diffusion
 from parabolax.errors import InputError
 from parabolax.files import problem_file
-from parabolax.files.arithmetic import evaluate
-from parabolax.files.formula import Formula
 from parabolax.files.problem_file import ARGUMENTS, ProblemFile
+from parabolax.formulas import arithmetic
+from parabolax.formulas.arithmetic import evaluate
+from parabolax.formulas.grammar import Formula
 
 
 def read_problem(path: str | Path) -> Problem:
@@ -22,8 +23,7 @@ def read_problem(path: str | Path) -> Problem:
 
 def build(file: ProblemFile) -> Problem:
     d = file.dimension
-    constants: dict[str, Any] = {"d": np.float64(d), "T": np.float64(file.horizon), "pi": np.float64(np.pi)}
-    constants["i"] = np.arange(1.0, d + 1)
+    constants = arithmetic.constants(d, file.horizon)
 
     def constant(key: str, entry: Any) -> Any:
         return evaluate(entry, constants).astype(float) if isinstance(entry, Formula) else numbers(key, entry)[()]
@@ -62,6 +62,9 @@ def build(file: ProblemFile) -> Problem:
         process=Diffusion(coefficient("drift"), coefficient("diffusion")),
         driver=None if np.array_equal(coefficient("driver"), 0) else function("driver"),
         terminal=lambda x: terminal(constants["T"], x),
+        obstacle=function("obstacle") if "obstacle" in file.entries else None,
+        dates=coefficient("dates") if "dates" in file.entries else None,
+        spread=coefficient("spread"),
         exact=function("exact") if "exact" in file.entries else None,
         start=start * np.ones(d),
         horizon=file.horizon,

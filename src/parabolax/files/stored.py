@@ -15,9 +15,12 @@ from jax import Array
 from parabolax.equation.problem import Equation, Problem
 from parabolax.equation.processes.base import Transition
 from parabolax.errors import InputError
-from parabolax.files import problem_file
+from parabolax.files import problem_file, trade_file
 from parabolax.files.atomic import replacing
 from parabolax.files.problems import build
+from parabolax.finance.option import Option
+from parabolax.finance.quote import GREEKS, Quote
+from parabolax.finance.trade import Trade
 from parabolax.learning.features import Frame
 from parabolax.learning.fit import Fit, Region
 from parabolax.learning.network import Hidden, Network, Whitening
@@ -26,19 +29,26 @@ from parabolax.solution import Solution
 from parabolax.surface import Surface
 
 FORMAT, VERSION = "parabolax-solution", 1
-_HEADER_FIELDS = ("value", "error", "error_parts", "tolerance", "method", "steps", "seconds")
+_HEADER_FIELDS = ("value", "error", "lower", "error_parts", "tolerance", "method", "steps", "seconds")
 _ARRAY_FIELDS = ("gradient", "gradient_error", "history")
 _PROBES = 16
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, OSError, RuntimeError)
 
 
-def save(solution: Solution, path: str | Path) -> None:
+def save(result: Solution | Quote, path: str | Path) -> None:
+    solution = result.solution if isinstance(result, Quote) else result
     problem, surface, fit = solution.problem, solution.surface, solution.surface.fit
     header = {"format": FORMAT, "version": VERSION, "problem": problem.source, "offset": float(surface.offset)}
     header |= {name: getattr(solution, name) for name in _HEADER_FIELDS}
     arrays: dict[str, Any] = {name: getattr(solution, name) for name in _ARRAY_FIELDS}
-    arrays |= {"header": json.dumps(header), "tilt": surface.tilt, "start": problem.start}
-    arrays["times"] = fit.times if fit else np.zeros(1)
+    if isinstance(result, Quote):
+        header |= {
+            "trade": trade_file.as_tables(result.trade.option, result.trade.model),
+            "spread": result.trade.spread,
+        }
+        arrays |= {name: getattr(result, name) for name in GREEKS}
+    arrays["header"] = json.dumps(header, default=lambda array: np.asarray(array).tolist())
+    arrays |= {"tilt": surface.tilt, "start": problem.start, "times": surface.times, "floors": surface.floors}
     spread = np.asarray(fit.networks[0].frame.scale) if fit else 0.1
     arrays["probes"] = surface.equation.start + spread * np.random.default_rng(0).normal(
         size=(_PROBES, problem.dimension)
@@ -53,15 +63,24 @@ def save(solution: Solution, path: str | Path) -> None:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def load(path: str | Path, problem: Problem | None = None) -> Solution:
-    """Read a saved solution. Python functions are not stored, so a problem made of them must be given again."""
+def load(path: str | Path, problem: Problem | Option | None = None) -> Any:
+    """Read a saved Solution or Quote.
+
+    Python functions are not stored, so a problem or an option made of them must be given again.
+    """
     with Path(path).open("rb") as file:
         try:
             if not zipfile.is_zipfile(file):
                 raise ValueError("it is not a whole .npz archive")
             file.seek(0)
             with np.load(file, allow_pickle=False) as archive:
-                return _solution(_header(archive, path), dict(archive), problem, path)
+                header = _header(archive, path)
+                if not isinstance(problem, (Option if "trade" in header else Problem) | None):
+                    raise InputError(
+                        f"{path} holds a {'quote' if 'trade' in header else 'solution'}, not one of {problem!r:.40}"
+                    )
+                read: Any = _quote if "trade" in header else _solution
+                return read(header, dict(archive), problem, path)
         except InputError:
             raise
         except _DAMAGE as error:
@@ -77,6 +96,21 @@ def _header(archive: Any, path: str | Path) -> dict[str, Any]:
             f"{path} has format version {header['version']}, newer than this release's {VERSION}; upgrade Parabolax"
         )
     return header
+
+
+def _quote(header: dict[str, Any], arrays: dict[str, Any], option: Option | None, path: str | Path) -> Quote:
+    tables = header["trade"]
+    if "payoff" not in tables["option"]:
+        if option is None:
+            raise InputError(
+                f"{path} prices a payoff that is a Python function, which is not stored; "
+                "open it with parabolax.load(path, option)"
+            )
+        tables["option"]["payoff"] = option.payoff
+    stored, model = trade_file.from_tables(tables)
+    trade = Trade(option or stored, model, header["spread"])
+    solution, greeks = _solution(header, arrays, trade.problem, path), {name: arrays[name] for name in GREEKS}
+    return Quote(**solution.result_fields(), **greeks, trade=trade, solver=lambda: solution)
 
 
 def _solution(header: dict[str, Any], arrays: dict[str, Any], problem: Problem | None, path: str | Path) -> Solution:
@@ -95,18 +129,31 @@ def _solution(header: dict[str, Any], arrays: dict[str, Any], problem: Problem |
             dates = [
                 on_device(jax.tree.map(itemgetter(i), (frame, hidden, arrays["heads"]))) for i in range(len(times))
             ]
-        fit = Fit(times, [Network(frame, whitening, hidden, heads) for frame, hidden, heads in dates], region)
-    surface = Surface(problem.equation, fit, float(header["offset"]), arrays["tilt"])
+        fit = Fit(
+            times,
+            arrays["floors"],
+            [Network(frame, whitening, hidden, heads) for frame, hidden, heads in dates],
+            region,
+        )
+    surface = Surface(problem.equation, fit, problem.continuous, float(header["offset"]), arrays["tilt"])
 
     stored = arrays["fingerprint"]
     same = np.array_equal(problem.start, arrays["start"]) and problem.horizon == times[-1]
+    same &= _has_dates(problem, surface)
     slack = 1e-4 * abs(np.nan_to_num(stored, posinf=0, neginf=0)).max(0)
     if not (same and np.allclose(_fingerprint(problem, arrays["probes"], surface.double), stored, 1e-4, slack, True)):
-        raise InputError(f"{path} solves another problem: its start, horizon, process, driver or terminal differ")
+        raise InputError(f"{path} solves another problem: its start, horizon, dates or functions differ")
     if not np.isfinite(surface(np.zeros(1), problem.start[None]).value[0]):
         raise ValueError("its networks give no value at the start")
     fields = {name: header[name] for name in _HEADER_FIELDS} | {name: arrays[name] for name in _ARRAY_FIELDS}
     return Solution(**fields, problem=problem, surface=surface)
+
+
+def _has_dates(problem: Problem, surface: Surface) -> bool:
+    dates = surface.times[surface.floors < np.inf]
+    if problem.dates is None:
+        return len(dates) == len(surface.times) * problem.continuous
+    return np.array_equal(dates, problem.dates)
 
 
 def _part(kind: Any, arrays: dict[str, Any]) -> Any:
@@ -118,7 +165,7 @@ def _names(kind: Any) -> list[str]:
 
 
 def _fingerprint(problem: Problem, probes: np.ndarray, double: bool) -> np.ndarray:
-    """The terminal function, the driver and one step of the process at each probe point."""
+    """The problem's functions and one step of its process at each probe point."""
     with precision(double):
         step = problem.equation.process.transition(0.0, problem.horizon)
         return np.asarray(_responses(*on_device((problem.equation, step, probes))), dtype=float)
@@ -129,6 +176,8 @@ def _responses(equation: Equation, step: Transition, probes: Array) -> Array:
     def at(x: Array, share: Array) -> Array:
         t, value, still = share * equation.horizon, equation.terminal(x), jnp.zeros(equation.process.shocks)
         z = equation.z(t, x, jnp.cos(x))
-        return jnp.stack([value, equation.driver(t, x, value + share, z), z @ z, (step(x, still, still) - x).sum()])
+        move = step(x, still, jnp.zeros(equation.process.signs + equation.process.bumps)) - x
+        obstacle = value if equation.h is None else equation.obstacle(t, x)
+        return jnp.stack([value, equation.driver(t, x, value + share, z), z @ z, move.sum(), obstacle])
 
     return jax.vmap(at)(probes, jnp.arange(len(probes)) / len(probes))

@@ -29,6 +29,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     lines: list[int]  # of each row in the file
+    fractions: bool = False  # no number is above 1, so a mark cannot group thousands
 
     def has(self, name: str) -> bool:
         return _key(name) in map(_key, self.header)
@@ -38,7 +39,10 @@ class Table:
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """These columns as finite numbers."""
-        places = [self.column(name) for name in names]
+        return self.numbers_at([self.column(name) for name in names])
+
+    def numbers_at(self, places: Sequence[int]) -> np.ndarray:
+        names = [self.header[place] for place in places]
         cells = [row[place] for row in self.rows for place in places]
 
         def refuse(k: int, why: str) -> InputError:
@@ -52,7 +56,7 @@ class Table:
             raise refuse(first, "has a comma, and the table also has decimal points; use one mark and no digit groups")
         for mark in marks & {",", "." if self.separator == ";" else ","}:
             marked = [k for k, cell in enumerate(cells) if mark in cell]
-            if all(_GROUPED.fullmatch(cells[k].strip()) for k in marked):
+            if not self.fractions and all(_GROUPED.fullmatch(cells[k].strip()) for k in marked):
                 raise refuse(
                     marked[0], f"is ambiguous: '{mark}' may mark decimals or thousands; add a 0 or drop the mark"
                 )
@@ -67,9 +71,7 @@ class Table:
 
 def read(path: Path, names: Sequence[str]) -> Table:
     """The table whose header has these names, in any order or letter case, and perhaps others."""
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_TABLE_BYTES:,} bytes for a table")
-    text = str(from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best() or "")
+    text = _text(path)
     try:
         separator, skipped = _find_header(path, text, names)
         reader = _reader(text, separator)
@@ -89,9 +91,45 @@ def read(path: Path, names: Sequence[str]) -> Table:
     return Table(path, separator, header, rows, lines)
 
 
+def read_matrix(path: Path) -> np.ndarray:
+    """A symmetric matrix with ones on its diagonal, or its lower triangle, with or without labels."""
+    text = _text(path)
+    for separator in _SEPARATORS:
+        with suppress(csv.Error):
+            reader = _reader(text, separator)
+            lines = {reader.line_num: row for row in reader if "".join(row).strip()}
+            if (matrix := _matrix(path, separator, lines)) is not None:
+                return matrix
+    raise InputError(f"{path} does not hold a square table of correlations with 1 on its diagonal")
+
+
+def _matrix(path: Path, separator: str, lines: dict[int, list[str]]) -> np.ndarray | None:
+    """The last row shows the size, and whether a column of labels comes first."""
+    last = [cell for cell in next(reversed(lines.values()), []) if cell.strip()]
+    for skipped in (0, 1):
+        size = len(last) - skipped
+        rows = [(row[skipped:] + [""] * size)[:size] for row in list(lines.values())[-size:]]
+        if size < 1 or len(rows) < size or any(_number(row[k]) != 1 for k, row in enumerate(rows)):
+            continue
+        rows = [[cell if cell.strip() else rows[j][i] for j, cell in enumerate(row)] for i, row in enumerate(rows)]
+        labels = [_key(row[0]) for row in lines.values()][-size:]
+        above = [_key(cell) for cell in ([[], *lines.values()])[-size - 1] if cell.strip()][-size:]
+        if skipped and sorted(above) == sorted(labels) and above != labels:
+            raise InputError(f"{path} lists its rows and its columns in different orders")
+        header = [str(k + 1 + skipped) for k in range(size)]
+        return Table(path, separator, header, rows, list(lines)[-size:], fractions=True).numbers_at(range(size))
+    return None
+
+
 def as_text(cell: str) -> str:
     """A user's cell, written so that a spreadsheet does not run it as a formula."""
     return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_START) and np.isnan(_number(cell)) else cell
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_TABLE_BYTES:,} bytes for a table")
+    return str(from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best() or "")
 
 
 def _find_header(path: Path, text: str, names: Sequence[str]) -> tuple[str, int]:

@@ -42,7 +42,8 @@ def _measures(axes: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Fit:
     times: np.ndarray
-    networks: list[Network]  # the last is the terminal function itself
+    floors: np.ndarray  # as in its grid
+    networks: list[Network]  # for the value of going on; the last is the terminal function itself
     region: Region
 
     def nearest(self, t: float) -> Network:

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from parabolax.equation.problem import Equation
+from parabolax.equation.problem import Equation, obstacle
 from parabolax.learning.features import TERMINALS, Frame, Inputs, inputs
 from parabolax.runtime import AnyArray, kernel
 
+_SHARP = 6  # some units are also seen this much sharper, for fronts such as an exercise boundary
 _DEGREE = 6  # of each coordinate's own curve
 
 
@@ -20,6 +21,15 @@ class Whitening(NamedTuple):
     directions: AnyArray  # along which the data vary, each as long as that variation is fast
     mean: AnyArray  # of each summary
     summaries: AnyArray  # decorrelates them
+
+    def breadth(self, slopes: np.ndarray) -> float:
+        """Near 0 if gradients by the scaled coordinates keep to the leading directions, and otherwise 1."""
+        axes, lengths, _ = np.linalg.svd(np.asarray(self.directions), full_matrices=False)
+        axes, slopes = axes[:, lengths > 0.05 * lengths[0]], np.nan_to_num(slopes, posinf=0, neginf=0)
+        if 2 * axes.shape[1] > len(axes):
+            return 1.0
+        within = (np.einsum("nd,dk->nk", slopes, axes) ** 2).sum() / ((slopes**2).sum() or np.inf)
+        return float(np.clip(5 * np.sqrt(max(1 - within, 0)), 0.03, 1))
 
 
 class Hidden(NamedTuple):
@@ -33,6 +43,16 @@ class Hidden(NamedTuple):
     first_bias: AnyArray
     second: AnyArray
     second_bias: AnyArray
+
+    def narrowed(self, breadth: float) -> "Hidden":
+        """With the weights scaled that serve only functions of more than a few directions."""
+        radius = np.arange(len(self.from_summaries))[:, None] == 0
+        return self._replace(
+            curves=breadth * self.curves,
+            common_curve=breadth * self.common_curve,
+            from_coordinates=breadth * self.from_coordinates,
+            from_summaries=(1 + (breadth - 1) * radius) * self.from_summaries,
+        )
 
 
 class Network(NamedTuple):
@@ -49,10 +69,13 @@ class Network(NamedTuple):
         weights = 0.6 * hidden.from_coordinates / d**0.5 + whitening.directions @ hidden.from_directions
         first = coordinates @ weights + pooled @ hidden.from_summaries + hidden.first_bias
         width = len(hidden.second)  # the other units square, so that a quadratic is exact
+        sharp = jax.nn.silu(_SHARP * first[:, : width // 2]) / _SHARP
         first, squares = jax.nn.silu(first[:, :width]), first[:, width:] ** 2 / 4
         second = jax.nn.silu(first @ hidden.second + hidden.second_bias)
         level = jnp.tanh(pooled[:, -2:-1] / 2)  # a nonlinear driver often just bends the terminal function
-        return jnp.concatenate([jnp.ones_like(level), pooled, level, level**2, level**3, squares, first, second], 1)
+        return jnp.concatenate(
+            [jnp.ones_like(level), pooled, level, level**2, level**3, squares, sharp, first, second], 1
+        )
 
     def outputs(self, seen: Inputs, head: Array) -> tuple[Array, Array]:
         """The features, and the gradient of `features @ head` by the scaled coordinates."""
@@ -81,12 +104,22 @@ def evaluate(equation: Equation, network: Network, x: Array, duration: float) ->
     return Evaluation(features @ head, gradient / network.frame.scale, features @ driver)
 
 
+@kernel
+def exercised(
+    equation: Equation, t: float, floor: float, x: Array, value: Array, gradient: Array
+) -> tuple[Array, Array, Array]:
+    """The exercise rule, given the value of going on. Returns the better value, its gradient and the gain."""
+    payoff, slope = obstacle(equation, t, x)
+    gain = jnp.where(payoff > floor, payoff - value, -jnp.inf)
+    return jnp.where(gain > 0, payoff, value), jnp.where(gain[:, None] > 0, slope, gradient), gain
+
+
 def evaluation_cost(dimension: int) -> int:
     """Of one point, in units of work: about ten nanoseconds of one core."""
     return dimension + 60
 
 
-def initial(frame: Frame, whitening: Whitening, width: int, random: np.random.Generator) -> Network:
+def initial(frame: Frame, whitening: Whitening, width: int, breadth: float, random: np.random.Generator) -> Network:
     """Random hidden layers under an output layer that passes the terminal function through."""
     (d, directions), summaries, units = whitening.directions.shape, len(whitening.mean), width + width // 2
     from_summaries = 0.3 * random.normal(size=(summaries + 1, units))
@@ -101,9 +134,9 @@ def initial(frame: Frame, whitening: Whitening, width: int, random: np.random.Ge
         second=random.normal(size=(width, width)) / width**0.5,
         second_bias=np.zeros(width),
     )
-    heads = np.zeros((summaries + 5 + units + width, 2))
+    heads = np.zeros((summaries + 5 + 2 * units, 2))
     heads[0, 0], heads[summaries, 0] = whitening.mean[-1], 1 / whitening.summaries[-1, -1]
-    return Network(frame, whitening, hidden, heads)
+    return Network(frame, whitening, hidden.narrowed(breadth), heads)
 
 
 def _curves(coefficients: AnyArray, coordinates: Array) -> Array:

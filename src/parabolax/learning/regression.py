@@ -16,7 +16,7 @@ from parabolax.runtime import kernel
 
 MINIBATCH = 64
 _WARM_UP = 10  # iterations
-_RIDGE = 1e-5  # above the rounding error of a single-precision Gram matrix
+_RIDGE = 3e-6  # above the rounding error of a single-precision Gram matrix
 
 
 class Targets(NamedTuple):
@@ -49,8 +49,12 @@ def train(
     trust: float,
     iterations: int,
     rates: tuple[float, float],
+    breadth: float,
 ) -> Network:
-    """Fit u + duration * driver to the targets. `trust` weighs the gradients against the values."""
+    """Fit u + duration * driver to the targets. `trust` weighs the gradients against the values.
+
+    Weights that look beyond the leading directions learn at the pace `breadth`, since Adam would make noise of them.
+    """
     targets, weights = _usable(targets, weights)
     mean = jnp.average(targets.value, weights=weights)
     gradient = targets.gradient * network.frame.scale
@@ -59,10 +63,13 @@ def train(
     data = seen, (targets.value - mean) / unit, gradient / unit, weights
     data = jax.tree.map(lambda array: array.reshape(-1, MINIBATCH, *array.shape[1:]), data)
 
+    def changed(change: Hidden) -> Network:
+        return network._replace(hidden=jax.tree.map(jnp.add, network.hidden, change.narrowed(breadth)))
+
     def loss(parameters: tuple[Hidden, Array], iteration: Array) -> Array:
         seen, value, gradient, weights = jax.tree.map(lambda array: array[iteration % len(array)], data)
-        hidden, head = parameters
-        features, fitted = network._replace(hidden=hidden).outputs(seen, head)
+        change, head = parameters
+        features, fitted = changed(change).outputs(seen, head)
         return (weights * ((features @ head - value) ** 2 + trust * ((fitted - gradient) ** 2).sum(1))).mean()
 
     def rate(iteration: Any) -> Array:
@@ -70,9 +77,10 @@ def train(
 
     constant = jnp.arange(len(network.heads)) == 0
     head = (network.heads[:, 0] + duration * network.heads[:, 1] - mean * constant) / unit
-    hidden, head = descend(loss, (network.hidden, jnp.asarray(head)), optax.adam(rate, b2=0.99), iterations)
+    start = jax.tree.map(jnp.zeros_like, network.hidden), jnp.asarray(head)
+    change, head = descend(loss, start, optax.adam(rate, b2=0.99), iterations)
     solution = head * unit + mean * constant - duration * network.heads[:, 1]
-    return network._replace(hidden=hidden, heads=jnp.stack([solution, network.heads[:, 1]], 1))
+    return changed(change)._replace(heads=jnp.stack([solution, network.heads[:, 1]], 1))
 
 
 @kernel

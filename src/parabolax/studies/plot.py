@@ -9,17 +9,28 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from parabolax.files.atomic import replacing
+from parabolax.finance.quote import Quote
 from parabolax.solution import Solution
+from parabolax.studies import quote_plot
 
 _POINTS = 401
 
 
-def plot(solution: Solution, path: Path) -> None:
+def plot(result: Solution | Quote, path: Path) -> None:
     figure = Figure(figsize=(13, 4), layout="constrained")
-    values, slopes, errors = figure.subplots(1, 3)
-    _slices(solution, values, slopes)
-    _errors(solution, errors)
-    figure.suptitle(f"u(0, start) = {solution.value:.7g} ± {solution.error:.2g}")
+    left, middle, right = figure.subplots(1, 3)
+    if isinstance(result, Solution):
+        _slices(result, left, middle)
+        _errors(result, right)
+    elif result.problem.obstacle is None:
+        quote_plot.prices(result, left)
+        quote_plot.deltas(result, middle)
+        _errors(result, right)
+    else:
+        quote_plot.prices(result, left)
+        quote_plot.exercise(result, middle, right)
+    name = "u(0, start)" if isinstance(result, Solution) else "Price"
+    figure.suptitle(f"{name} = {result.value:.7g} ± {result.error:.2g}")
     with replacing(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
 
@@ -58,7 +69,7 @@ def _slices(solution: Solution, values: Axes, slopes: Axes) -> None:
     values.legend()
 
 
-def _errors(solution: Solution, axes: Axes) -> None:
+def _errors(solution: Solution | Quote, axes: Axes) -> None:
     axes.set(title="Error at the start", xlabel="seconds")
     if solution.error == 0:
         axes.text(0.5, 0.5, "none", ha="center", transform=axes.transAxes)

@@ -7,8 +7,8 @@ import equinox as eqx
 import numpy as np
 from jax import Array
 
-# One step of one path: (state, standard normal shocks, random signs) -> next state. It is a pytree,
-# so that one compiled function serves every date.
+# One step of one path: (state, standard normal shocks, extras) -> next state. It is a pytree, so that one compiled
+# function serves every date. The extras are a process's random signs, then its bumps.
 Transition = Callable[[Array, Array, Array], Array]
 
 
@@ -29,6 +29,32 @@ class Process(eqx.Module):
     @abstractmethod
     def exact(self) -> bool:
         """Whether a step of any length has the true law."""
+
+    @property
+    def order(self) -> int:
+        """Of weak convergence, where the step is not exact."""
+        return 2
+
+    @property
+    def signs(self) -> int:
+        """How many random signs one step takes."""
+        return 0
+
+    def bump_sizes(self) -> np.ndarray:
+        """For each parameter that a step can shift, a shift that is small. Bumps are zero except for a vega."""
+        return np.zeros(0)
+
+    @property
+    def bumps(self) -> int:
+        return 0
+
+    def room(self, state: np.ndarray) -> np.ndarray:
+        """How far each working coordinate can move from this state, and stay in the process's domain."""
+        return np.full(len(state), np.inf)
+
+    def knots(self) -> np.ndarray:
+        """Times that no step should cross."""
+        return np.zeros(0)
 
     @abstractmethod
     def diffusion(self, t: Array, x: Array) -> Array:

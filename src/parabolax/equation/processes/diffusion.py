@@ -10,13 +10,12 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from parabolax.equation.functions import DoublesUnavailable, Shape, Traced, describe, numbers
+from parabolax.equation.functions import Shape, Traced, describe, most_precisely, numbers
 from parabolax.equation.processes.base import Process
 from parabolax.equation.processes.gaussian import Geometric, OrnsteinUhlenbeck
 from parabolax.equation.processes.general import General
 from parabolax.equation.structure import Degree, degree
 from parabolax.errors import InputError
-from parabolax.runtime import precision
 
 _MAX_COUPLED = 256  # past this dimension, a dense matrix function for each date costs more than it saves
 _STIFF = 4.0  # a drift that acts this many times within the horizon is stiff
@@ -69,11 +68,7 @@ class _Coefficient:
     def at(self, x: np.ndarray) -> np.ndarray:
         if self.constant is not None:
             return self.constant
-        try:
-            with precision(double=True):
-                return np.asarray(_call(self.function, x.copy()))
-        except DoublesUnavailable:
-            return np.asarray(_call(self.function, x.copy()), dtype=float)
+        return np.asarray(most_precisely(_call, self.function, x), dtype=float)
 
     def slope(self, x: np.ndarray, step: float) -> np.ndarray | None:
         """The Jacobian by differences: a diagonal where that is all of it, None where it is too large."""

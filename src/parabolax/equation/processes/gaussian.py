@@ -35,8 +35,8 @@ class OrnsteinUhlenbeck(Process):
     def transition(self, t: float, h: float) -> Transition:
         if self._keeps_noise_directions:
             rate = self.slope * h
-            loading = self.sigma * np.sqrt(h * _mean_growth(2 * rate))
-            return Partial(_step, np.exp(rate), h * _mean_growth(rate) * self.level, loading)
+            loading = self.sigma * np.sqrt(h * mean_growth(2 * rate))
+            return Partial(_step, np.exp(rate), h * mean_growth(rate) * self.level, loading)
         slope, sigma = (_matrix(factor, len(self.level)) for factor in (self.slope, self.sigma))
         growth, shift, covariance = _moments(slope, self.level, sigma @ sigma.T, h)
         variances, axes = np.linalg.eigh(covariance)
@@ -54,11 +54,11 @@ class Geometric(OrnsteinUhlenbeck):
             return np.log(state), 1 / state
 
 
-def _step(growth: Array, shift: Array, loading: Array, x: Array, shocks: Array, signs: Array) -> Array:
+def _step(growth: Array, shift: Array, loading: Array, x: Array, shocks: Array, extras: Array) -> Array:
     return times(growth, x) + shift + times(loading, shocks)
 
 
-def _mean_growth(rate: np.ndarray) -> np.ndarray:
+def mean_growth(rate: np.ndarray) -> np.ndarray:
     """(exp(rate) - 1) / rate, also at zero."""
     return np.divide(np.expm1(rate), rate, out=np.ones_like(rate), where=rate != 0)
 

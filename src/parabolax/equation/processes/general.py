@@ -54,6 +54,10 @@ class General(Process):
     def exact(self) -> bool:
         return False
 
+    @property
+    def signs(self) -> int:
+        return self.noises
+
     def diffusion(self, t: Array, x: Array) -> Array:
         return self.sigma(t, x)
 

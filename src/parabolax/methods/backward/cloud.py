@@ -46,7 +46,14 @@ def scatter(equation: Equation, survey: Survey, paths: int, seed: Seed, radius: 
     moves = moved - still
     spread, scale = moves.std(0), np.asarray(survey.frame.scale)
     floor = np.where(spread > 0, 0.1, 1) * seed.generator().normal(size=moves.shape)
-    return start + radius[:, None] * scale * (moves / np.where(spread > 0, spread, 1) + floor)
+    near = start + radius[:, None] * scale * (moves / np.where(spread > 0, spread, 1) + floor)
+    if not np.any(equation.spread):
+        return near
+    # Scenarios move coordinates both together and apart, so most points do some of each.
+    random = (seed / "spread").generator()
+    together, apart = random.uniform(-1.2, 1.2, (paths, 1)), random.uniform(-1.3, 1.3, moves.shape)
+    shares = (together + (1.2 - abs(together)) * apart).clip(-1.1, 1.1) * (np.arange(paths)[:, None] % 3 > 0)
+    return near + shares * np.asarray(equation.spread)
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,15 @@ from jax import Array
 from parabolax.equation.grid import Grid
 from parabolax.equation.paths import draw
 from parabolax.equation.problem import Equation, Linearised, linearise
+from parabolax.equation.roughness import Roughness
 from parabolax.errors import Diverged
 from parabolax.learning.features import Inputs
 from parabolax.learning.network import Network, evaluate, see
 from parabolax.learning.regression import Targets, design, solve_output, train
 from parabolax.methods.backward.cloud import strengths
-from parabolax.methods.backward.expectation import expectations
+from parabolax.methods.backward.expectation import expectations, handed_back, mean_of
 from parabolax.methods.backward.plan import Plan
-from parabolax.methods.backward.survey import Roughness
+from parabolax.methods.backward.survey import Survey
 from parabolax.runtime import Seed, kernel, on_device, parallel, plus_times
 
 _FIRST_RATE, _RATE = 1.5e-2, 8e-3  # Adam's, without and with a warm start
@@ -30,7 +31,7 @@ _PASSES = 4
 @dataclass(frozen=True)
 class Date:
     equation: Equation
-    roughness: Roughness
+    survey: Survey
     grid: Grid
     i: int
     plan: Plan
@@ -40,8 +41,9 @@ class Date:
         """`network` is the warm start, and `following` the network of the next date."""
 
         def prepare(k: int, x: Array) -> tuple[Inputs, Targets, Targets]:
-            expected = self._expected(following, x, self.seed / k)
-            return see(self.equation, network.frame, x), expected, self._driver(network, x)
+            expected = self._expected(network, following, x, self.seed / k)
+            driver = expected if self.equation.f is None else self._driver(network, x)
+            return see(self.equation, network.frame, x), expected, driver
 
         seen, expected, drivers = zip(*parallel(prepare, range(len(points)), points), strict=True)
         before, after = self.grid.before(self.i), self.grid.after(self.i)
@@ -50,9 +52,13 @@ class Date:
         # The hidden layers serve what is handed to the date before, since errors in that are carried on.
         rate, iterations = (_FIRST_RATE, self.plan.first_iterations) if self._last else (_RATE, self.plan.iterations)
         rates, iterations = np.linspace(rate, 0, len(points) + 1).tolist(), math.ceil(iterations / len(points))
+        slopes = np.asarray(expected[0].gradient)[:256] * self.survey.frame.scale
+        breadth = max(self.survey.breadth, network.whitening.breadth(slopes))
         for k in range(len(points)):
-            handed = plus_times(expected[k], before + after, drivers[k])
-            network = train(network, seen[k], handed, weights, before, trust, iterations, (rates[k], rates[k + 1]))
+            handed = expected[k] if self.equation.f is None else plus_times(expected[k], before + after, drivers[k])
+            network = train(
+                network, seen[k], handed, weights, before, trust, iterations, (rates[k], rates[k + 1]), breadth
+            )
 
         directions = on_device(self.seed.generator().integers(0, 2, points[0].shape, dtype=np.int8) * 2.0 - 1)
         designs = parallel(lambda seen: design(network, seen, directions), seen)
@@ -86,9 +92,16 @@ class Date:
     def _last(self) -> bool:
         return self.i == self.grid.steps - 1
 
+    @property
+    def _roughness(self) -> Roughness:
+        """Of the solution at the next exercise date, or at the horizon."""
+        stop = self.grid.next_stop(self.i)
+        found = self.survey.roughness if stop == self.grid.steps else Roughness.KINK
+        return max(found, self.survey.obstacle_roughness) if self.grid.is_exercise(stop) else found
+
     def _trust(self, targets: Targets, network: Network) -> float:
         """The weight of gradients in the fit: less where steep fronts would let them drown the values."""
-        if self._last and self.roughness is Roughness.JUMP:
+        if self.grid.next_stop(self.i) == self.i + 1 and self._roughness is Roughness.JUMP:
             return 0.0  # a pathwise gradient misses the jump
         value, gradient = jax.device_get(targets)
         steepness = ((gradient * np.asarray(network.frame.scale, dtype=float)) ** 2).sum(1)
@@ -98,20 +111,23 @@ class Date:
         variance = value[usable].var(dtype=float)
         return float(variance / (variance + steepness[usable].mean() / 4 or 1))
 
-    def _expected(self, following: Network, x: Array, seed: Seed) -> Targets:
-        grid, i = self.grid, self.i
+    def _expected(self, network: Network, following: Network, x: Array, seed: Seed) -> Targets:
+        grid, i, stop = self.grid, self.i, self.grid.next_stop(self.i)
         # A step that is long against the time left crosses whole fronts, and needs more than one sample.
-        share = (grid.times[i + 1] - grid.times[i]) / (grid.times[-1] - grid.times[i])
-        repeats = math.ceil(6 * (self.roughness.value * share) ** 2)
+        step = grid.times[i + 1] - grid.times[i]
+        crossing = (self._roughness * step / (grid.times[stop] - grid.times[i])) ** 2
+        if self._roughness is Roughness.KINK:  # the kink at an exercise boundary is slight where dates are close
+            crossing *= (step / (grid.times[-1] - grid.times[i])) ** 0.5 if stop < grid.steps else 1
+        repeats = math.ceil(6 * crossing)
+        handed = handed_back(self.equation, grid, i + 1, following)
+        hint = evaluate(self.equation, network, x, 0.0).gradient if repeats > 1 else None
 
         def sample(k: int) -> Targets:
             noise = draw(seed / k, self.equation.process, len(x))
-            return expectations(self.equation, following, grid.before(i + 1), grid.transitions[i], x, noise, 1)[-1]
+            strata = (np.full(len(x), float(k)), repeats) if repeats > 1 else None
+            return expectations(handed, grid.transitions[i], x, noise, 1, hint, strata)[-1]
 
-        mean = sample(0)
-        for k in range(1, repeats):
-            mean = plus_times(mean, 1 / (k + 1), plus_times(sample(k), -1.0, mean))
-        return mean
+        return mean_of(map(sample, range(max(repeats, 1))))
 
     def _driver(self, network: Network, x: Array) -> Targets:
         """The driver along a network, and its total gradient."""

@@ -5,19 +5,22 @@ Hessian in the shocks, whose mean is known. A few Lanczos steps find where that 
 point, and a radial rule takes care of the part that is the same in all directions.
 """
 
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from parabolax.equation.grid import Grid
 from parabolax.equation.paths import Noise
 from parabolax.equation.problem import Equation
 from parabolax.equation.processes.base import Transition
-from parabolax.learning.network import Network, evaluate
+from parabolax.learning.network import Network, evaluate, exercised
 from parabolax.learning.regression import Targets
-from parabolax.runtime import kernel, plus_times
+from parabolax.runtime import T, kernel, plus_times
 
 _REACH = 2.0  # of a second difference, in standard deviations: wide enough to feel a kink
 _RADIAL_FROM = 4  # with fewer shocks, the radial rule's weights have heavy tails
@@ -31,25 +34,53 @@ class Sample(NamedTuple):
     by_shocks: Array
 
 
+Strata = tuple[np.ndarray, int]  # each point's stratum, and how many there are
+Following = Callable[[Array], tuple[Array, Array]]  # the value and gradient of what a date hands to the one before
+
+
+def handed_back(equation: Equation, grid: Grid, i: int, network: Network) -> Following:
+    """At date i: u with the driver's share of the step that leads there, or the obstacle where that is taken."""
+
+    def following(x: Array) -> tuple[Array, Array]:
+        value, gradient, _ = evaluate(equation, network, x, grid.before(i))
+        if grid.is_exercise(i):
+            return exercised(equation, float(grid.times[i]), float(grid.floors[i]), x, value, gradient)[:2]
+        return value, gradient
+
+    return following
+
+
 def cost(rank: int) -> float:
     """Of one expectation, in evaluations of the network."""
     return 3 + 2 * rank + rank**2 / 30
 
 
 def expectations(
-    equation: Equation, network: Network, duration: float, transition: Transition, x: Array, noise: Noise, rank: int
+    following: Following,
+    transition: Transition,
+    x: Array,
+    noise: Noise,
+    rank: int,
+    hint: Array | None = None,
+    strata: Strata | None = None,
 ) -> list[Targets]:
-    """Estimates of E[(u + duration * driver)(next state) | x] and its gradient, after 0 to `rank` Lanczos steps."""
+    """Estimates of E[following(next state) | x] and its gradient, after 0 to `rank` Lanczos steps.
+
+    `hint` is a guess at that gradient, which shows the way where `following` is flat. `strata` confine the
+    size of the shocks along it, so that repeated estimates can cover all sizes evenly.
+    """
 
     def sample(shocks: Array, factor: float) -> Sample:
-        arrived = _arrive(transition, x, shocks, factor, noise.signs)
-        return _pull_back(
-            transition, x, shocks, factor, noise.signs, *evaluate(equation, network, arrived, duration)[:2]
-        )
+        arrived = _arrive(transition, x, shocks, factor, noise.extras)
+        return _pull_back(transition, x, shocks, factor, noise.extras, *following(arrived))
 
-    node, weight = _radial(noise)
-    middle = sample(node, 0.0)
-    estimate, direction = _antithetic(middle, sample(node, 1.0), sample(node, -1.0), weight)
+    middle = sample(noise.shocks, 0.0)
+    steepest = middle.by_shocks
+    if hint is not None:
+        hinted = _pull_back(transition, x, noise.shocks, 0.0, noise.extras, middle.value, hint)
+        steepest = plus_times(steepest, 1.0, hinted.by_shocks)
+    node, weight = _radial(noise if strata is None else _stratified(noise, steepest, *strata))
+    estimate, direction = _antithetic(middle, sample(node, 1.0), sample(node, -1.0), weight, steepest)
     estimates, explored = [estimate], []
     for _ in range(rank):
         plus, minus = sample(direction, _REACH), sample(direction, -_REACH)
@@ -61,18 +92,35 @@ def expectations(
 
 
 @kernel
-def _arrive(transition: Transition, x: Array, shocks: Array, factor: float, signs: Array) -> Array:
-    return jax.vmap(transition)(x, factor * shocks, signs)
+def _arrive(transition: Transition, x: Array, shocks: Array, factor: float, extras: Array) -> Array:
+    return jax.vmap(transition)(x, factor * shocks, extras)
 
 
 @kernel
 def _pull_back(
-    transition: Transition, x: Array, shocks: Array, factor: float, signs: Array, value: Array, gradient: Array
+    transition: Transition, x: Array, shocks: Array, factor: float, extras: Array, value: Array, gradient: Array
 ) -> Sample:
-    pull_back = jax.vjp(lambda x, shocks: jax.vmap(transition)(x, shocks, signs), x, factor * shocks)[1]
+    pull_back = jax.vjp(lambda x, shocks: jax.vmap(transition)(x, shocks, extras), x, factor * shocks)[1]
     by_state, by_shocks = pull_back(gradient)
     # Where a coefficient has no derivative, as sqrt(max(x, 0)) has none below 0, the value must survive.
     return Sample(value, by_state, jnp.where(jnp.isfinite(by_shocks), by_shocks, 0))
+
+
+def mean_of(estimates: Iterable[T]) -> T:
+    estimates = iter(estimates)
+    mean = next(estimates)
+    for k, estimate in enumerate(estimates, 2):
+        mean = plus_times(mean, 1 / k, plus_times(estimate, -1.0, mean))
+    return mean
+
+
+@kernel
+def _stratified(noise: Noise, steepest: Array, index: Array, count: int) -> Noise:
+    """The estimate is even in the shocks, so the strata need cover only one half of the normal law."""
+    direction = _unit(steepest, steepest)
+    along = (noise.shocks * direction).sum(1)
+    share = (index + jax.lax.erfc(abs(along) / 2**0.5)) / count
+    return noise._replace(shocks=noise.shocks + (jax.scipy.special.ndtri(share / 2) - along)[:, None] * direction)
 
 
 @kernel
@@ -85,10 +133,10 @@ def _radial(noise: Noise) -> tuple[Array, Array]:
 
 
 @kernel
-def _antithetic(middle: Sample, plus: Sample, minus: Sample, weight: Array) -> tuple[Targets, Array]:
+def _antithetic(middle: Sample, plus: Sample, minus: Sample, weight: Array, steepest: Array) -> tuple[Targets, Array]:
     """The first estimate, and the first direction to explore."""
     estimate = _add_bend(Targets(middle.value, middle.by_state), weight, middle, plus, minus)
-    return estimate, _unit(middle.by_shocks, middle.by_shocks)
+    return estimate, _unit(steepest, steepest)
 
 
 @kernel

@@ -46,7 +46,7 @@ class Plan:
 
     def finer(self, factor: float) -> "Plan":
         """Steps come in fours, because the error is judged on every second and every fourth date."""
-        return replace(self, steps=min(4 * math.ceil(self.steps * factor / 4), MAX_STEPS))
+        return self if factor == 1 else replace(self, steps=min(4 * math.ceil(self.steps * factor / 4), MAX_STEPS))
 
     def stronger(self) -> "Plan":
         return replace(self, effort=self.effort + 1)

@@ -1,20 +1,18 @@
 """A first look at a problem on plain paths: its units, its directions and how rough its terminal function is."""
 
-from collections.abc import Callable
-from enum import Enum
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from parabolax.equation.grid import Grid
 from parabolax.equation.paths import advance, draw
-from parabolax.equation.problem import Equation, linearise
+from parabolax.equation.problem import Equation, linearise, obstacle, require_finite, terminal
 from parabolax.equation.processes.base import Transition
+from parabolax.equation.roughness import Roughness, roughness_of
 from parabolax.equation.smoothing import switches
-from parabolax.errors import Diverged, InputError
+from parabolax.errors import Diverged
 from parabolax.learning.features import TERMINALS, Frame
 from parabolax.learning.network import Whitening, see
 from parabolax.runtime import Seed, kernel, on_device
@@ -23,54 +21,39 @@ _DIRECTIONS = 12
 _STIFF = 6
 _SHORT = 1 / 256  # of the horizon: the step that measures how fast each switch moves
 
+_DATA = ("terminal", ""), ("driver", "t = 0, "), ("driver", "t near the horizon, "), ("obstacle", "t halfway, ")
+
 Data = list[tuple[np.ndarray, np.ndarray]]  # values, and gradients by the scaled coordinates
-
-
-class Roughness(Enum):
-    SMOOTH = 0
-    KINK = 1
-    JUMP = 2
-
-    @property
-    def grading(self) -> int:
-        """The power by which steps shrink towards the horizon, where a rough solution changes fastest."""
-        return self.value + 1
 
 
 class Survey(NamedTuple):
     frame: Frame  # centred at the horizon
     whitening: Whitening
     roughness: Roughness
+    obstacle_roughness: Roughness
+    floor: float  # the solution stays above this, so an obstacle that is no higher is not worth taking
+    breadth: float  # of the data, as `Whitening.breadth` measures it
     axes: np.ndarray  # along which the data vary fastest and the paths spread least
     size: float  # of the data
     stiffness: float  # how many times the drift acts within the horizon; 0 unless that is many, and matters
     widening: Transition  # a short first step
     sample: tuple[np.ndarray, np.ndarray, np.ndarray]  # end points, with the terminal function and its gradient
 
-    def frame_at(self, share_left: float, centre: np.ndarray) -> Frame:
-        """The frame when this share of the horizon is left."""
-        return self.frame._replace(
-            centre=centre, carry=np.asarray(self.frame.centre) - centre, blur=np.sqrt(share_left)
-        )
-
-
-@kernel
-def terminal(equation: Equation, x: Array) -> tuple[Array, Array]:
-    value, gradient = jax.vmap(jax.value_and_grad(equation.terminal))(x)
-    return value, jnp.where(jnp.isfinite(gradient), gradient, 0)
+    def frames(self, times: np.ndarray, centres: list[np.ndarray]) -> list[Frame]:
+        """For each date of a grid, from that grid's own path without noise."""
+        return [
+            self.frame._replace(centre=centre, carry=centres[-1] - centre, blur=np.sqrt(max(1 - t / times[-1], 0)))
+            for t, centre in zip(times, centres, strict=True)
+        ]
 
 
 def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
     clouds, horizon = _clouds(equation, grid, paths, seed), float(grid.times[-1])
-    scale, sample = (
-        _scale(clouds, np.asarray(equation.start)),
-        (clouds[-1], *jax.device_get(terminal(equation, clouds[-1]))),
-    )
+    scale = np.hypot(_scale(clouds, np.asarray(equation.start)), np.asarray(equation.spread) / 2)
+    sample = clouds[-1], *jax.device_get(terminal(equation, clouds[-1]))
     data = _data(equation, grid, scale, *sample)
-    for name, where, (values, _) in zip(
-        ("terminal", "driver", "driver"), ("", "t = 0, ", "t near the horizon, "), data, strict=True
-    ):
-        _require_finite(name, values, equation, clouds[-1], where)
+    for (name, where), (values, _) in zip(_DATA, data, strict=False):
+        require_finite(name, values, equation, clouds[-1], where)
     if (still := (clouds[-1] == clouds[-1][0]).all(0)).any():  # training spreads out even where no noise reaches
         moves = still * scale * seed.generator().normal(size=clouds[0].shape) * (np.arange(paths) > 0)[:, None] / 3
         clouds = [cloud + moves.astype(cloud.dtype) for cloud in clouds]
@@ -85,7 +68,7 @@ def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
     stiffness = 0.0 if equation.f is None and equation.process.exact else _stiffness(equation, step, ends, scale, seed)
     bounds = values.mean() + np.array([-100, 100]) * np.ptp(values)
     frame = Frame(scale, np.zeros(0), ends[0], 0 * scale, widths, np.array(0.25), bounds)
-    roughness = _roughness(lambda x: terminal(equation, x), ends, scale)
+    roughness = roughness_of(lambda x: terminal(equation, x), ends, scale)
     if roughness is Roughness.JUMP:  # a gradient misses a jump, but that of the blurred function does not
 
         def blurred(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,36 +76,55 @@ def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
             return np.asarray(seen.summaries)[:, -1], np.asarray(seen.slopes[-1]) / scale
 
         data[0] = data[0][0], blurred(ends)[1] * scale / 2 + (values - values.mean()) @ (ends - ends[0]) / scale / paths
-        if _roughness(blurred, ends, scale) is Roughness.JUMP:
+        if roughness_of(blurred, ends, scale) is Roughness.JUMP:
             frame = frame._replace(bounds=np.full(2, values.mean()))
     frame = frame._replace(extremes=_extremes(data, ends))
     frames = on_device([frame._replace(centre=x[0], carry=ends[0] - x[0]) for x in clouds])
     pooled = np.concatenate([see(equation, *date).summaries for date in zip(frames, clouds, strict=True)])
     whitening = _whitening(data, pooled[:, :-TERMINALS].astype(float), seed)
     axes = np.column_stack([whitening.directions[:, -4:], _thinnest((ends - ends[0]) / scale)])
-    return Survey(frame, whitening, roughness, axes, size, stiffness, grid.transitions[0], sample)
+    breadth = whitening.breadth(np.concatenate([slopes for _, slopes in data]))
+    obstacle_roughness, floor = Roughness.SMOOTH, -np.inf
+    if equation.h is not None:
+        obstacle_roughness = roughness_of(lambda x: obstacle(equation, horizon / 2, x), ends, scale)
+        floor = _floor(equation, grid, ends)
+    return Survey(
+        frame,
+        whitening,
+        roughness,
+        obstacle_roughness,
+        floor,
+        breadth,
+        axes,
+        size,
+        stiffness,
+        grid.transitions[0],
+        sample,
+    )
 
 
 def _data(
     equation: Equation, grid: Grid, scale: np.ndarray, x: np.ndarray, values: np.ndarray, gradients: np.ndarray
 ) -> Data:
-    """The terminal function, then what the driver along it would add over the horizon, early and late."""
+    """The terminal function, then what the driver along it would add over the horizon, then any obstacle."""
     data, horizon = [(values.astype(float), gradients * scale)], grid.times[-1]
     for t in grid.times[0], grid.times[-2]:
         driver = jax.device_get(linearise(equation, float(t), x, values, gradients))
         slopes = (driver.by_state + driver.rate[:, None] * gradients) * scale
         data.append((horizon * driver.value.astype(float), horizon * slopes))
+    if equation.h is not None:
+        values, gradients = jax.device_get(obstacle(equation, float(horizon) / 2, x))
+        data.append((values.astype(float), gradients * scale))
     return data
 
 
-def _require_finite(name: str, values: np.ndarray, equation: Equation, x: np.ndarray, where: str = "") -> None:
-    if not np.isfinite(values).all():
-        bad = np.flatnonzero(~np.isfinite(values))[-1]
-        state = np.array2string(
-            np.asarray(equation.process.to_state(on_device(x[bad]))), precision=4, threshold=6, separator=", "
-        )
-        found = "NaN" if np.isnan(values[bad]) else values[bad]
-        raise InputError(f"{name} gave {found} at {where}x = {state}; expected a finite number wherever paths go")
+def _floor(equation: Equation, grid: Grid, ends: np.ndarray) -> float:
+    """Zero, if neither the terminal function nor the driver can take the solution below that."""
+    lowest = []
+    for x in ends, ends[0] + 3 * (ends - ends[0]):
+        at_zero = (linearise(equation, float(t), x, np.zeros(len(x)), 0 * x).value for t in grid.times[:-1:4])
+        lowest += [terminal(equation, x)[0], *at_zero]
+    return -np.inf if (np.array(lowest) < 0).any() else 0.0
 
 
 def _clouds(equation: Equation, grid: Grid, paths: int, seed: Seed) -> list[np.ndarray]:
@@ -137,7 +139,7 @@ def _clouds(equation: Equation, grid: Grid, paths: int, seed: Seed) -> list[np.n
             if abs(previous[lost]).max() > 1e6 * (1 + abs(np.asarray(equation.start)).max()):
                 raise Diverged("state", grid.times[i + 1])
             where = f"t = {grid.times[i]:.4g}, in a step from "
-            _require_finite("the drift or the diffusion", x.sum(1), equation, previous, where)
+            require_finite("the drift or the diffusion", x.sum(1), equation, previous, where)
         if (grid.steps - 1 - i) % max(grid.steps // 4, 1) == 0:
             clouds.append(x)
     return clouds
@@ -174,28 +176,6 @@ def _width(before: Array, after: Array) -> float:
     return float(moves[near].std(dtype=float) / _SHORT**0.5) if near.any() else 0.0
 
 
-def _roughness(function: Callable[[np.ndarray], tuple], ends: np.ndarray, scale: np.ndarray) -> Roughness:
-    """Integrate the gradient along lines between end points, and see how fast the error falls with the spacing.
-
-    Its square falls as the spacing to the power 6 if the function is smooth, 3 at a kink and 1 at a jump.
-    """
-    paths, points = len(ends), 128
-    along = np.linspace(0, 1, points, dtype=ends.dtype)[:, None]
-    errors, size = np.zeros(2), 0.0
-    for first, last in ends.reshape(-1, 2, paths // points, 1, ends.shape[1])[:8]:
-        x = first + along * (last - first)
-        values, gradients = jax.device_get(function(x.reshape(paths, -1)))
-        values = np.nan_to_num(values.reshape(-1, points).astype(float), posinf=0, neginf=0)
-        slopes = (gradients.reshape(x.shape) * (last - first)).sum(2) / (points - 1)
-        for k, stride in enumerate((1, 4)):
-            value, slope = values[:, ::stride], slopes[:, ::stride]
-            errors[k] += np.mean((np.diff(value) - stride * (slope[:, 1:] + slope[:, :-1]) / 2) ** 2)
-        size += np.mean(values**2) + values.var() * (abs(ends[0]) / scale).max() ** 2
-    if errors[1] >= 500 * errors[0] or errors[0] <= 100 * np.finfo(ends.dtype).eps ** 2 * size:
-        return Roughness.SMOOTH
-    return Roughness.KINK if errors[1] > 16 * errors[0] else Roughness.JUMP
-
-
 def _extremes(data: Data, x: np.ndarray) -> np.ndarray:
     """The sides on which the extreme coordinate holds much of the data's gradient."""
     rows, d = np.arange(len(x)), x.shape[1]
@@ -217,7 +197,8 @@ def _whitening(data: Data, pooled: np.ndarray, seed: Seed) -> Whitening:
     values, spread = data[0][0], pooled.std(0) + 0.01
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov((pooled / spread).T)))
     summaries = np.eye(pooled.shape[1] + TERMINALS) / (values.std() + 1e-3 * abs(values.mean()) or 1)
-    summaries[:-TERMINALS, :-TERMINALS] = axes / np.sqrt(variances + 0.005) / spread[:, None]
+    # The symmetric root, so that the first summary is still mostly the radius.
+    summaries[:-TERMINALS, :-TERMINALS] = axes / np.sqrt(variances + 0.005) @ axes.T / spread[:, None]
     return Whitening(_directions(data, seed), np.append(pooled.mean(0), [values.mean()] * TERMINALS), summaries)
 
 

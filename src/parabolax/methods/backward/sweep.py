@@ -8,12 +8,13 @@ from jax import Array
 from parabolax.equation.grid import Grid
 from parabolax.equation.paths import advance, batch_size, draw
 from parabolax.equation.problem import Equation
+from parabolax.equation.roughness import Roughness
 from parabolax.learning.fit import Fit, Region
 from parabolax.learning.network import initial
 from parabolax.methods.backward.cloud import Cloud, onto_fronts
 from parabolax.methods.backward.date import Date
 from parabolax.methods.backward.plan import Plan
-from parabolax.methods.backward.survey import Roughness, Survey
+from parabolax.methods.backward.survey import Survey
 from parabolax.runtime import Seed, on_device, parallel
 
 
@@ -29,10 +30,10 @@ def sweep(
     """`guide` is an earlier fit, which shows where the driver takes the paths."""
     paths, horizon = batch_size(plan.dimension), grid.times[-1]
     centres = _centres(equation, grid, paths, seed)
-    frames = on_device([survey.frame_at(max(1 - t / horizon, 0), x) for t, x in zip(grid.times, centres, strict=True)])
+    frames = on_device(survey.frames(grid.times, centres))
     guide = guide if equation.uses_z else None
     clouds = [Cloud(equation, survey, grid, plan, guide, seed / k).backwards() for k in range(plan.batches)]
-    networks = [on_device(initial(frames[-1], survey.whitening, plan.width, seed.generator()))]
+    networks = [on_device(initial(frames[-1], survey.whitening, plan.width, survey.breadth, seed.generator()))]
     extents = []
     for i in reversed(range(grid.steps)):
         points: list[Array] = parallel(lambda cloud: next(cloud), clouds)
@@ -40,10 +41,10 @@ def sweep(
         if survey.roughness is Roughness.JUMP and grid.times[i] > 0.9 * horizon:
             offsets = 1.5 * (seed / "fronts" / i).generator().normal(size=paths)
             points = [onto_fronts(equation, frames[i], x, offsets) for x in points]
-        date = Date(equation, survey.roughness, grid, i, plan, seed / "date" / i)
+        date = Date(equation, survey, grid, i, plan, seed / "date" / i)
         networks.append(date.fit(networks[-1]._replace(frame=frames[i]), networks[-1], points))
         progress(1 - i / grid.steps)
-    return Fit(grid.times, networks[::-1], Region(survey.axes, np.array([*extents[::-1], extents[0]])))
+    return Fit(grid.times, grid.floors, networks[::-1], Region(survey.axes, np.array([*extents[::-1], extents[0]])))
 
 
 def _centres(equation: Equation, grid: Grid, paths: int, seed: Seed) -> list[np.ndarray]:

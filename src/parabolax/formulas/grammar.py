@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from parabolax.errors import InputError
 from parabolax.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 
+CONSTANTS = ("d", "T", "pi", "i")
 # Each function with the numbers of arguments it takes.
 FUNCTIONS = {
     **dict.fromkeys("exp log sqrt abs sign sin cos tan tanh sum mean prod norm diag".split(), (1,)),

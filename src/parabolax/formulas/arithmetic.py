@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from parabolax.errors import InputError
-from parabolax.files.formula import Formula
+from parabolax.formulas.grammar import Formula
 from parabolax.limits import MAX_FORMULA_VALUES
 
 _OPERATORS = {
@@ -30,6 +30,15 @@ _OPERATORS = {
     ast.Eq: "equal",
     ast.NotEq: "not_equal",
 }
+
+
+def constants(dimension: int, horizon: float) -> dict[str, Any]:
+    return {
+        "d": np.float64(dimension),
+        "T": np.float64(horizon),
+        "pi": np.float64(np.pi),
+        "i": np.arange(1.0, dimension + 1),
+    }
 
 
 def evaluate(formula: Formula, variables: Mapping[str, Any]) -> Any:

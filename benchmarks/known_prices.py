@@ -1,0 +1,113 @@
+"""Prices and Greeks found without the solver, and seeded trades that have them. The tests use them too."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import signal, special
+
+import parabolax as px
+
+
+class Known(NamedTuple):
+    value: float
+    delta: np.ndarray
+    gamma: np.ndarray
+    vega: np.ndarray
+
+
+def one_asset(option: px.Option, spot: float, volatility: float, rate: float, dividend: float) -> np.ndarray:
+    """The price and its first two derivatives by the log of the spot, by Gaussian convolution on a grid."""
+    if option.exercise != "american":
+        dates = [option.maturity] if option.dates is None else option.exercise_dates
+        return _convolved(option, np.asarray(dates), spot, volatility, rate, dividend)
+    fine, middle, coarse = (
+        _convolved(option, option.maturity * np.linspace(0, 1, count + 1) ** 1.5, spot, volatility, rate, dividend)
+        for count in (512, 256, 128)
+    )
+    first, second = (2**0.5, 2) if "digital" in option.payoff else (2, 2**1.5)
+    near, far = fine + (fine - middle) / (first - 1), middle + (middle - coarse) / (first - 1)
+    return near + (near - far) / (second - 1)
+
+
+def _convolved(
+    option: px.Option, dates: np.ndarray, spot: float, volatility: float, rate: float, dividend: float
+) -> np.ndarray:
+    drift, count = rate - dividend - volatility**2 / 2, 8192
+    step = (8 * volatility * option.maturity**0.5 + abs(drift) * option.maturity) / count
+    x = np.log(spot / option.strike) + step * np.arange(-count, count + 1)
+    side = 1 if "call" in option.payoff else -1
+    digital = np.clip(side * x / step + 0.5, 0, 1)
+    value = payoff = digital if "digital" in option.payoff else option.strike * np.maximum(side * np.expm1(x), 0)
+    times = np.union1d(0, dates)
+    for t, length in zip(times[-2::-1], np.diff(times)[::-1], strict=True):
+        spread = volatility * length**0.5
+        reach = int((8 * spread + abs(drift) * length) / step) + 2
+        weights = np.exp(-(((step * np.arange(reach, -reach - 1, -1) - drift * length) / spread) ** 2) / 2)
+        held = signal.fftconvolve(np.pad(value, reach, "edge"), weights / weights.sum(), "valid") * np.exp(-rate * length)
+        value = np.maximum(held, payoff) if t in dates else held
+    low, middle, high = value[count - 4 : count + 5 : 4]
+    return np.array([middle, (high - low) / (8 * step), (high - 2 * middle + low) / (4 * step) ** 2])
+
+
+def geometric(option: px.Option, model: px.BlackScholes) -> Known:
+    """For constant coefficients, and one correlation. A geometric mean of lognormal assets is one such asset."""
+    spots, d = model.spots, len(model.spots)
+    correlation = np.where(np.eye(d), 1, model.correlation)
+
+    def reduced(volatilities: np.ndarray) -> tuple[float, float]:
+        variance = volatilities @ correlation @ volatilities / d**2
+        return variance**0.5, np.mean(model.dividend + volatilities**2 / 2) - variance / 2
+
+    def price(volatility: float, dividend: float) -> np.ndarray:
+        return one_asset(option, np.exp(np.log(spots).mean()), volatility, model.rate, dividend)
+
+    volatilities = model.volatility * np.ones(d)
+    base = np.array(reduced(volatilities))
+    value, slope, bend = price(*base)
+    nudges = base[0] * 0.01 * np.eye(2)
+    partials = np.array([(price(*base + nudge)[0] - price(*base - nudge)[0]) / (0.02 * base[0]) for nudge in nudges])
+    vega = np.array([partials @ (reduced(volatilities + nudge) - base) / 1e-7 for nudge in 1e-7 * np.eye(d)])
+    return Known(value, slope / d / spots, (bend / d**2 - slope / d) / spots**2, vega)
+
+
+def lifted_call(model: px.LiftedHeston, strike: float, maturity: float, steps: int = 4000) -> float:
+    """At zero rates, from the model's Riccati equations and Lewis's Fourier integral."""
+    a, r, n, i = model.hurst + 0.5, model.ratio, model.factors, np.arange(1, model.factors + 1)
+    c = (r ** (1 - a) - 1) * r ** ((a - 1) * (1 + n / 2) + (1 - a) * i) / special.gamma(a) / special.gamma(2 - a)
+    x = (1 - a) / (2 - a) * (r ** (2 - a) - 1) / (r ** (1 - a) - 1) * r ** (i - 1 - n / 2)
+    nodes, weights = np.polynomial.legendre.leggauss(300)
+    limit, h = 25 / (model.v0 * maturity) ** 0.5, maturity / steps
+    w = limit * ((nodes + 1) / 2) ** 2
+    u, psi, exponent = 0.5 + 1j * w, np.zeros((len(w), n), complex), 0
+    memory, linear = -np.expm1(-x * h) / x, model.rho * model.xi * u - model.kappa
+    for t in maturity - h * (np.arange(steps) + 0.5):
+        # Implicit in the sum of the factors, at the middle of the step: a quadratic equation.
+        known, k = (psi * (1 + np.exp(-x * h)) / 2) @ c, c @ memory / 2
+        b, constant = 1 - k * linear, known + k * (u**2 - u) / 2
+        total = 2 * constant / (b + np.sqrt(b**2 - 2 * k * model.xi**2 * constant))
+        force = (total - known) / k
+        psi = psi * np.exp(-x * h) + force[:, None] * memory
+        exponent += h * force * (model.v0 + model.kappa * model.theta * c @ (-np.expm1(-x * t) / x))
+    integrand = np.exp(1j * w * np.log(model.spot / strike) + exponent).real / (w**2 + 0.25)
+    return model.spot - (model.spot * strike) ** 0.5 / np.pi * (weights * limit * (nodes + 1) / 2) @ integrand
+
+
+def draw(number: int) -> tuple[px.Option, px.BlackScholes, Callable[[], Known]]:
+    """An option on a geometric mean, of each exercise and payoff in turn."""
+    random = np.random.default_rng(number)
+    exercise = ("european", "bermudan", "american")[number % 3]
+    payoff = ("put", "call", "digital-put", "put", "digital-call")[number % 5]
+    d, maturity, scale = int(random.choice([1, 1, 3, 10, 30])), 10 ** random.uniform(-1.3, 0.6), 10 ** random.uniform(-3, 4)
+    model = px.BlackScholes(
+        spot=scale * random.uniform(0.9, 1.1, d),
+        volatility=random.uniform(0.1, 0.6, d),
+        rate=random.uniform(-0.01, 0.1),
+        dividend=random.uniform(0, 0.08),
+        correlation=random.uniform(0, 0.9),
+    )
+    dates = np.sort(random.uniform(0, maturity, random.integers(1, 25))) if exercise == "bermudan" else None
+    moneyness = random.uniform(0.3, 1.2) if "digital" in payoff else random.uniform(-0.8, 1.2)
+    strike = np.exp(np.log(model.spots).mean() + (1 if "call" in payoff else -1) * moneyness * 0.25 * maturity**0.5)
+    option = px.Option(payoff, on="geometric-mean", strike=strike, maturity=maturity, exercise=exercise, dates=dates)
+    return option, model, lambda: geometric(option, model)

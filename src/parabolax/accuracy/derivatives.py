@@ -1,0 +1,159 @@
+"""Derivatives at the start, from any sampler of the value.
+
+Pathwise derivatives give most of each, with noise that does not grow with the dimension. They miss jumps: in the
+terminal function, in the driver's slopes and at the exercise boundary. Differences between paths that share their
+noise, but are displaced in all coordinates at once, supply that rest. It is kept as far as it stands out.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import call
+from typing import NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jax import Array
+
+from parabolax.accuracy.displacement import Design, Pairs, Quartets, Sample, Singles
+from parabolax.accuracy.goal import Job
+from parabolax.equation.functions import most_precisely
+from parabolax.equation.problem import Problem
+from parabolax.runtime import kernel, parallel
+
+GROUPS = 16  # independent parts of each leg of a batch
+_QUANTILE = 2.04  # Student's, for the groups of two batches
+_GOALS = 0.003, 0.015, 0.01  # standard errors of the three derivatives, each relative to its length
+_SHARE, _ALLOWANCES = 0.15, (8e8, 2e8, 2e8)  # of the work so far that may be added; and work that always may
+_DOUBTS = 1, 5, 3  # how much more of each a pathwise derivative may miss
+
+
+class Sampler(Protocol):
+    @property
+    def paths(self) -> int: ...
+
+    def job(self, legs: int, moves: np.ndarray, bumps: np.ndarray | None) -> Callable[[], Sample]:
+        """Charge the budget for a batch of `legs` blocks that share their noise."""
+        ...
+
+
+class Measured(NamedTuple):
+    value: np.ndarray
+    error: np.ndarray  # a 95% bound on each component
+
+
+def derivatives(
+    samplers: Sequence[tuple[float, Sampler]], problem: Problem, scale: np.ndarray, doubt: float, job: Job, greeks: bool
+) -> list[Measured]:
+    """The gradient; with `greeks`, also the Hessian's diagonal and the derivatives by the process's bumps.
+
+    `scale` is each working coordinate's spread, and `doubt` the share of the gradient that a pathwise one may miss.
+    """
+    process = problem.equation.process
+    scale = np.minimum(scale, process.room(problem.start) / (2 * Quartets.distance))
+    job.progress("derivatives", 0)
+    random, budget, paths = (job.seed / "derivatives").generator(), job.budget, samplers[0][1].paths
+    displaced = Quartets(scale, process.bump_sizes()) if greeks else Pairs(scale)
+    plain, units = Singles(displaced.units), displaced.units
+    groups: list[tuple[list, list]] = [([], []) for _ in units]  # of each derivative's pathwise part, and of its rest
+
+    def batch(design: Design, jobs: list[Callable[[], Sample]], shifts: list[np.ndarray]) -> list[list[np.ndarray]]:
+        found = [[weight * array for array in run()] for (weight, _), run in zip(samplers, jobs, strict=True)]
+        count, size = paths // design.legs, paths // displaced.legs // GROUPS
+        legs = (
+            np.sum(arrays, axis=0).reshape(design.legs, count, arrays[0][0].size) for arrays in zip(*found, strict=True)
+        )
+        return [
+            [
+                np.nan_to_num(part, posinf=0, neginf=0).reshape(count // size, size, part.shape[1]).mean(1)
+                for part in parts
+            ]
+            for parts in design.parts(Sample(*legs), shifts)
+        ]
+
+    def two_batches(design: Design) -> None:
+        jobs = []
+        for _ in range(2):
+            shifts, moves, bumps = design.draw(random, paths // design.legs)
+            jobs.append(partial(batch, design, [each.job(design.legs, moves, bumps) for _, each in samplers], shifts))
+        for found in parallel(call, jobs):
+            for lists, parts in zip(groups, found, strict=True):
+                for kept, part in zip(lists, parts, strict=False):
+                    kept.append(part)
+
+    limits = budget.spent + np.maximum(_SHARE * budget.spent, _ALLOWANCES[: len(units)]).clip(max=budget.left)
+    spent = budget.spent
+    two_batches(displaced)
+    reach = (limits - spent) / (budget.spent - spent)  # about the factor by which each variance can yet be cut
+    while True:
+        found = [_combined(*map(np.concatenate, lists), doubt * k) for lists, k in zip(groups, _DOUBTS, strict=False)]
+        excess = np.array(
+            [
+                each.noises / (goal * np.linalg.norm(each.value) + 1e-150) ** 2
+                for each, goal in zip(found, _GOALS, strict=False)
+            ]
+        )
+        # Far out of reach, as for a derivative of zero, more paths would change little.
+        wanted = (excess.sum(1) > 1) & (excess.sum(1) < 100 * reach) & (budget.spent < limits)
+        if not wanted.any():
+            break
+        k = np.flatnonzero(wanted)[0]
+        two_batches(plain if k != 1 and excess[k, 0] > excess[k, 1] else displaced)
+    # Differences have a bias of their own, and second derivatives always come from them.
+    biases = displaced.distance**2 / 2 * np.array([math.isinf(doubt), 1, math.isinf(doubt)])
+    errors = (each.error + bias * abs(each.value) for each, bias in zip(found, biases, strict=False))
+    return _by_the_state(
+        problem,
+        *(np.array(pair) / unit for *pair, unit in zip((each.value for each in found), errors, units, strict=True)),
+    )
+
+
+def exactly(
+    problem: Problem, function: Callable[..., Array], *time: float, greeks: bool
+) -> tuple[float, list[Measured]]:
+    """The value and derivatives where the solution at the start is one of the problem's own functions."""
+    value, *found = jax.device_get(most_precisely(_expansion, function, time, problem.start, greeks=greeks))
+    found += [np.zeros(problem.equation.process.bumps)] * greeks
+    return float(value), [Measured(np.nan_to_num(each.astype(float)), np.zeros(len(each))) for each in found]
+
+
+@partial(kernel, static_argnames="greeks")
+def _expansion(function: Callable[..., Array], time: tuple, x: Array, *, greeks: bool) -> list[Array]:
+    at = partial(function, *time)
+    return [*jax.value_and_grad(at)(x), *([jax.hessian(at)(x).diagonal()] if greeks else [])]
+
+
+def _by_the_state(problem: Problem, gradient: np.ndarray, *others: np.ndarray) -> list[Measured]:
+    """From working coordinates. Each array has a row of values and a row of errors."""
+    nudge = 1e-5 * abs(problem.start) + 1e-300
+    below, stretch, above = (problem.equation.process.from_state(problem.start + k * nudge)[1] for k in (-1, 0, 1))
+    if others:
+        bend = (above - below) / (2 * nudge)
+        others = others[0] * stretch**2 + gradient * [bend, abs(bend)], others[1]
+    return [Measured(*each) for each in (gradient * stretch, *others)]
+
+
+class _Combined(NamedTuple):
+    value: np.ndarray
+    error: np.ndarray
+    noises: np.ndarray  # the variance that more plain paths would remove, and that more displaced ones would
+
+
+def _combined(pathwise: np.ndarray, rest: np.ndarray, doubt: float) -> _Combined:
+    """From the means of groups."""
+    count = len(rest)
+    if math.isinf(doubt):
+        pathwise = pathwise + rest
+    value, variance = pathwise.mean(0), pathwise.var(0, ddof=1) / len(pathwise)
+    length, noises = np.linalg.norm(value), variance.sum() * np.eye(2)[int(math.isinf(doubt))]
+    if 0 < doubt < math.inf and len(value):
+        unit = value / (length or 1)
+        along = np.outer(rest @ unit, unit)
+        for part, freedom in (along, 1), (rest - along, len(unit)):
+            mean, noise = part.mean(0), part.var(0, ddof=1) / count
+            # An empirical Bayes estimate, after James and Stein.
+            signal = max(mean @ mean - (1 + 6 / freedom**0.5) * noise.sum(), (doubt * length) ** 2 / 2)
+            share = signal / (signal + noise.sum() or 1)
+            value, variance = value + share * mean, variance + share * noise
+            noises[1] += share**2 * noise.sum()
+    return _Combined(value, _QUANTILE * np.sqrt(variance), noises)

@@ -1,0 +1,157 @@
+"""With no driver and no obstacle, the value is a plain expectation, and quasi-random paths give it with no fit."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from operator import call
+from typing import NamedTuple
+
+import numpy as np
+
+from parabolax.accuracy import extrapolation
+from parabolax.accuracy.derivatives import Measured, derivatives
+from parabolax.accuracy.goal import Estimate, Job
+from parabolax.accuracy.rarity import rarity
+from parabolax.accuracy.sobol import Aim, Sobol
+from parabolax.equation.grid import Grid, knots_of
+from parabolax.equation.problem import Problem, require_finite, terminal
+from parabolax.equation.roughness import Roughness, roughness_of
+from parabolax.limits import MAX_STEPS
+from parabolax.runtime import parallel
+
+_REPLICATES, _QUANTILE = 16, 2.13  # each is two batches; the quantile is Student's
+_FIRST_STEPS = 32
+_AIMS = 4
+_FAR = 1.5  # standard deviations to the paths that carry the answer, before it pays to aim at them
+
+
+class Expected(NamedTuple):
+    estimate: Estimate
+    goal: float
+    steps: int
+    derivatives: list[Measured]
+
+
+def expect(problem: Problem, job: Job) -> Expected:
+    """The value and all three derivatives. The process must need no random signs."""
+    job.progress("compiling", 0)
+    steps = 1 if problem.equation.process.exact else _FIRST_STEPS
+    while True:
+        run = _Run(problem, steps, job)
+        if (finer := run.sample()) == steps:
+            break
+        steps = finer
+    # A quasi-random sample is close to its mean at once, so its pathwise derivatives need no second look.
+    doubt = math.inf if run.has_jumps() else 0 if problem.equation.process.exact else 0.003
+    spread = run.ends.std(0)
+    found = derivatives([(1, run.sobol)], problem, np.where(spread > 1e-12, spread, 1e-3), doubt, job, greeks=True)
+    return Expected(run.estimate(), run.goal(), run.grid.steps, found)
+
+
+class _Run:
+    """Sampling on one grid, and on every second and fourth of its dates unless the step is exact."""
+
+    def __init__(self, problem: Problem, steps: int, job: Job) -> None:
+        equation, process = problem.equation, problem.equation.process
+        self.steps, self.job, self.order = steps, job, process.order
+        strides = (1,) if process.exact else (1, 2, 4)
+        self.weights = np.eye(3, 1) if process.exact else extrapolation.combinations(self.order)
+        self.grid = Grid.graded(process, knots_of(process, problem.horizon), steps, multiple=strides[-1])
+        self.sobol = sobol = Sobol(equation, self.grid, strides, job.budget, job.seed / "sobol" / steps)
+
+        values, _, ends = zip(
+            *parallel(call, sobol.values(sobol.first, sobol.masks(2048 // sobol.size or 1))), strict=True
+        )
+        values, self.ends = np.concatenate(values, axis=1)[0], np.concatenate(ends)
+        require_finite("terminal", values, sobol.equation, self.ends)
+        self.ends[0] = self.ends.mean(0)
+        self.rarity, self.size = rarity(sobol.equation, self.ends, values), abs(values).mean()
+        self.variation = values.std()
+        self._aim()
+        self.masks, self.rounds = sobol.masks(2 * _REPLICATES), 0
+        self.sums = np.zeros((3, _REPLICATES))
+
+    def sample(self) -> int:
+        """Until the tolerance holds or the work runs out. Returns more steps if those are what is needed."""
+        blocks = self.sobol.blocks()
+        while True:
+            spent = self.job.budget.spent
+            self.sums += self._replicates(next(blocks), self.masks)
+            self.rounds += 1
+            estimate, goal = self.estimate(), self.goal()
+            # Sobol points are most even in powers of two, and looking only now and then keeps the error honest.
+            if self.rounds % 2 ** max(self.rounds.bit_length() - 2, 0) and self.job.budget.left > 0:
+                continue
+            if self.job.is_done(estimate, goal):
+                return self.steps
+            settled = extrapolation.settled_time_step_error(self.order, *self._statistics())
+            finer = self.steps * (4 if settled > 2 * goal else 2)
+            affordable = 8 * (self.job.budget.spent - spent) * self.rounds < self.job.budget.left
+            if settled > goal / 2 and finer <= MAX_STEPS and affordable:
+                return finer
+            if estimate.error < 1.3 * (settled + estimate.rounding) > goal * 1.3:
+                return self.steps
+
+    def estimate(self) -> Estimate:
+        means, noises = self._statistics()
+        paths = 2 * _REPLICATES * self.rounds * self.sobol.size
+        # At a jump all replicates can agree by chance, though each is off by up to one point's share.
+        sampling = _QUANTILE * noises[0] + self.rarity.unseen(paths) + 4 * self.variation / paths
+        time_step = extrapolation.time_step_error(self.order, means, noises)
+        rounding = 1e-7 * self.size if self.ends.dtype == np.float64 else 1e-5 * self.size
+        return Estimate(*map(float, (means[0], sampling, time_step, 0, rounding)))
+
+    def goal(self) -> float:
+        return self.job.tolerance.goal(self._statistics()[0][0], max(self.size, self.rarity.size))
+
+    def has_jumps(self) -> bool:
+        function: Callable = partial(terminal, self.sobol.equation)
+        return roughness_of(function, self.ends, self.ends.std(0) + 1e-30) is Roughness.JUMP
+
+    def _statistics(self) -> tuple[np.ndarray, np.ndarray]:
+        replicates = self.sums / self.rounds
+        return replicates.mean(1), replicates.std(1, ddof=1) / _REPLICATES**0.5
+
+    def _replicates(self, points: np.ndarray, masks: np.ndarray) -> np.ndarray:
+        """The three combinations of the grids, from each pair of masks."""
+
+        def means(job: Callable) -> np.ndarray:
+            values, _, ends = job()
+            require_finite("terminal", np.sum(np.asarray(values), axis=0), self.sobol.equation, ends)
+            return np.asarray(values).mean(1, dtype=float)
+
+        found = parallel(means, self.sobol.values(points, masks))
+        return self.weights @ np.reshape(found, (len(masks) // 2, 2, -1)).mean(1).T
+
+    def _aim(self) -> None:
+        """Find where the answer comes from, by the cross-entropy method, and mirror the points if that helps."""
+        sobol, points = self.sobol, self.sobol.first
+
+        def moments(job: Callable) -> np.ndarray:
+            values, normals, _ = map(np.asarray, job())
+            weights = np.stack([abs(values[0]), values[0] - values[0].mean()])
+            return np.column_stack([weights.sum(1), np.einsum("kp,pw->kw", weights, normals), (weights**2).sum(1)])
+
+        trend = np.zeros(0)
+        for _ in range(_AIMS):
+            mass, trend = np.sum(parallel(moments, sobol.values(points, sobol.masks(2 * _REPLICATES))), axis=0)
+            centre, noise = mass[1:-1] / (mass[0] or 1), sobol.width * mass[-1] / (mass[0] ** 2 or 1)
+            signal = centre @ centre - noise
+            if not signal > _FAR**2:
+                break
+            shift, earlier = centre * signal / (centre @ centre), sobol.aim.shift
+            sobol.aim = sobol.aim._replace(shift=shift)
+            if np.linalg.norm(shift - earlier) < 0.5:
+                break
+        if sobol.width > 1 and trend[1:-1].any():
+            direction = _unit(trend[1:-1])
+            mirror = _unit(direction + np.copysign(np.eye(1, sobol.width)[0], direction[0]))
+            noises = {}
+            for k, aim in enumerate(aims := (sobol.aim, Aim(mirror, sobol.aim.shift))):
+                sobol.aim = aim
+                noises[k] = self._replicates(points, sobol.masks(_REPLICATES))[0].std()
+            sobol.aim = aims[min(noises, key=noises.__getitem__)]
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / np.linalg.norm(vector)

@@ -1,0 +1,42 @@
+"""Richardson's extrapolation from three grids, each with half the dates of the one before."""
+
+import math
+
+import numpy as np
+
+
+def combinations(order: float) -> np.ndarray:
+    """Rows of weights on the grids' values.
+
+    They give the extrapolated value, what that adds to the finest grid's, and its disagreement with the
+    extrapolation one grid coarser.
+    """
+    k = 1 / (2**order - 1)
+    return np.array([[1 + k, -k, 0], [k, -k, 0], [1 + k, -1 - 2 * k, k]])
+
+
+def time_step_error(order: float, means: np.ndarray, noises: np.ndarray) -> float:
+    """The error left after extrapolating, from the means and standard errors of the three combinations."""
+    # Noise alone makes the grids disagree a little.
+    disagreement = means[2] ** 2 / (math.hypot(means[2], noises[2]) or 1)
+    return _left(order, math.hypot(means[1], noises[1]), disagreement)
+
+
+def settled_time_step_error(order: float, means: np.ndarray, noises: np.ndarray) -> float:
+    """The part of it that more paths would not remove."""
+    return _left(order, *(abs(means[1:3]) - 2 * noises[1:3]).clip(0))
+
+
+def _left(order: float, added: float, disagreement: float) -> float:
+    """Neither size may count for nothing, as either can vanish by chance.
+
+    If a second-order scheme in fact converges at first order, the error is the disagreement and twice what was
+    added. The faster it converges, the smaller the disagreement against what was added, and the smaller the error
+    against both: a seventh of the disagreement at third order. Below second order, the next term is half an order
+    higher, and a disagreement near what was added again shows slower convergence.
+    """
+    if order == 2:
+        by_order = min(disagreement**2 / (2 * added or 1), disagreement, 2 * added)
+        return max(by_order, disagreement / 3, added / 20)
+    slowness = 1 - min(disagreement / (added or 1), 0.4)
+    return max(1.1 * disagreement / (2 ** (order + 0.5) - 1) / slowness, added / 40)

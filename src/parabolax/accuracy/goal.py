@@ -1,0 +1,55 @@
+"""What a solve aims at, and how far it has come."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from parabolax.runtime import Budget, Seed
+
+QUANTILE = 1.96
+
+Progress = Callable[[str, float], None]  # what is being done, and the share of it that is done
+
+
+class Estimate(NamedTuple):
+    """A value, and the parts of its error."""
+
+    value: float
+    sampling: float = 0.0
+    time_step: float = 0.0
+    network: float = 0.0
+    rounding: float = 0.0
+
+    @property
+    def error(self) -> float:
+        return self.sampling + self.time_step + self.network + self.rounding
+
+    def moved_to(self, least: float) -> "Estimate":
+        """At a value that the answer cannot be below, with an error that reaches as high as before."""
+        kept = max(self.value + self.error - least, 0) / (self.error or 1)
+        return Estimate(least, *(kept * part for part in self[1:]))
+
+
+class Tolerance(NamedTuple):
+    rtol: float
+    atol: float | None  # None: small against the size of the solution along paths
+
+    def goal(self, value: float, size: float) -> float:
+        return max(1e-4 * size if self.atol is None else self.atol, self.rtol * abs(value))
+
+
+@dataclass(frozen=True)
+class Job:
+    tolerance: Tolerance
+    budget: Budget
+    seed: Seed
+    progress: Progress
+    history: list[tuple[float, float, float]] = field(default_factory=list)  # seconds, value and error
+
+    def is_done(self, estimate: Estimate, goal: float) -> bool:
+        """Record an estimate, and say whether to stop at it."""
+        self.history.append((self.budget.elapsed, estimate.value, estimate.error))
+        if estimate.error <= goal or self.budget.left <= 0:
+            return True
+        self.progress(f"correcting {estimate.value:.6g} ± {estimate.error:.1e}", (goal / estimate.error) ** 2)
+        return False

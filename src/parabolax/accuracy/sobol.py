@@ -1,0 +1,139 @@
+"""Paths from Sobol points, for the plain expectation of a terminal function."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.stats import qmc
+
+from parabolax.accuracy.derivatives import GROUPS
+from parabolax.accuracy.displacement import Sample
+from parabolax.equation.grid import Grid
+from parabolax.equation.problem import Equation
+from parabolax.equation.processes.base import Transition
+from parabolax.errors import InputError
+from parabolax.runtime import Budget, Seed, kernel, on_device
+
+_BITS = 30
+
+
+class Aim(NamedTuple):
+    """How Sobol's coordinates become shocks."""
+
+    mirror: np.ndarray  # a reflection that takes the first coordinate, which is the most even, to where it matters
+    shift: np.ndarray  # of every other batch, towards paths that are rare but carry the answer
+
+
+class Sobol:
+    """One scrambled sequence. Each random digital shift of it gives an independent, unbiased estimate."""
+
+    def __init__(self, equation: Equation, grid: Grid, strides: tuple[int, ...], budget: Budget, seed: Seed) -> None:
+        d, shocks = len(equation.start), equation.process.shocks
+        self.width = grid.steps * shocks
+        if self.width > qmc.Sobol.MAXDIM:
+            raise InputError(f"{grid.steps} steps of {shocks} shocks are past the limit of {qmc.Sobol.MAXDIM:,} in all")
+        self.equation, self.budget, self._random = on_device(equation), budget, seed.generator()
+        self._engine = qmc.Sobol(self.width, bits=_BITS, seed=self._random)
+        self.size = 2 ** int(np.clip(np.log2(min(2**17 / self.width, 2**15 / d)), 7, 12))
+        self.paths = 4 * GROUPS * self.size  # in a batch for derivatives
+        self.first = self._next()
+        self._steps = [jax.tree.map(lambda *steps: jnp.stack(steps), *grid.every(k).transitions) for k in strides]
+        self._components = on_device(_components(np.diff(grid.times)))
+        self._costs = [
+            grid.steps
+            / k
+            * (3 * shocks + d + d * shocks / 100 + 10 * (not equation.process.exact) / equation.process.order**2 * 4)
+            for k in strides
+        ]
+        self.aim = Aim(np.zeros(self.width), np.zeros(self.width))
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """The sequence, `size` points at a time, as integers."""
+        yield self.first
+        while True:
+            yield self._next()
+
+    def _next(self) -> np.ndarray:
+        return (self._engine.random(self.size) * 2**_BITS).astype(np.uint32)
+
+    def masks(self, count: int) -> np.ndarray:
+        return self._random.integers(0, 2**_BITS, (count, self.width), dtype=np.uint32)
+
+    def values(self, points: np.ndarray, masks: np.ndarray) -> list[Callable[[], tuple[Array, Array, Array]]]:
+        """For each mask a job: the weighted terminal function on each grid, the normal numbers and the end points."""
+        self.budget.spent += len(masks) * self.size * sum(self._costs)
+        aim, points = on_device(self.aim), jax.device_put(points)
+
+        def run(k: int) -> tuple[Array, Array, Array]:
+            normals, shocks, weights = _shocks(points, masks[k], aim, self._components, k % 2)
+            values, ends = _terminals(self.equation, self._steps, shocks, weights)
+            return values, normals, ends
+
+        return [partial(run, k) for k in range(len(masks))]
+
+    def job(self, legs: int, moves: np.ndarray, bumps: np.ndarray | None) -> Callable[[], Sample]:
+        """On the finest grid. Each group has a mask of its own."""
+        assert bumps is not None
+        self.budget.spent += 2 * self.paths * self._costs[0]
+        masks, aim = self.masks(self.paths // self.size // legs), on_device(self.aim)
+        points, sides = self.first, np.arange(self.size) // (self.size // 2)
+        if self.aim.shift.any():
+            points = np.tile(points[: self.size // 2], (2, 1))
+
+        def run() -> Sample:
+            noises = [_shocks(points, mask, aim, self._components, sides)[1:] for mask in masks]
+            found = [
+                _slopes(self.equation, self._steps[0], *noise, moves[k : k + self.size], bumps[k : k + self.size])
+                for noise, k in zip(noises * legs, range(0, self.paths, self.size), strict=True)
+            ]
+            return Sample(*(np.concatenate(arrays, dtype=float) for arrays in zip(*found, strict=True)))
+
+        return run
+
+
+def _components(lengths: np.ndarray) -> np.ndarray:
+    """An orthogonal map to each step's shock, from the Brownian path's principal components, the largest first."""
+    path = np.tril(np.ones((len(lengths),) * 2)) * np.sqrt(lengths / lengths.sum())
+    return np.linalg.svd(path)[2].T
+
+
+@kernel
+def _shocks(points: Array, mask: Array, aim: Aim, components: Array, shifted: Array) -> tuple[Array, Array, Array]:
+    """The normal numbers, the shocks by step, and weights for an even mixture of plain and shifted paths."""
+    bits = points ^ mask
+    upper = bits >= 2 ** (_BITS - 1)  # each tail from its own end, to keep the digits
+    tail = (jnp.where(upper, 2**_BITS - 1 - bits, bits).astype(jnp.float32) + 0.5) / 2**_BITS
+    normals = (jnp.where(upper, -1, 1) * jax.scipy.special.ndtri(tail)).astype(float)
+    normals += jnp.reshape(shifted, (-1, 1)) * aim.shift - 2 * jnp.outer(normals @ aim.mirror, aim.mirror)
+    weights = 2 * jax.nn.sigmoid(aim.shift @ aim.shift / 2 - normals @ aim.shift)
+    return normals, jnp.einsum("sc,pcm->spm", components, normals.reshape(len(points), len(components), -1)), weights
+
+
+def _ends(steps: Transition, x: Array, shocks: Array, bumps: Array) -> Array:
+    def advance(x: Array, step: tuple[Transition, Array]) -> tuple[Array, None]:
+        return jax.vmap(step[0])(x, step[1], bumps), None
+
+    return jax.lax.scan(advance, x, (steps, shocks))[0]
+
+
+@kernel
+def _terminals(equation: Equation, grids: list[Transition], shocks: Array, weights: Array) -> tuple[Array, Array]:
+    x, bumps = jnp.tile(equation.start, (len(weights), 1)), jnp.zeros((len(weights), equation.process.bumps))
+    ends = []
+    for k, steps in enumerate(grids):
+        merged = shocks.reshape(-1, 2**k, *shocks.shape[1:]).sum(1) / 2 ** (k / 2)
+        ends.append(_ends(steps, x, merged, bumps))
+    return weights * jax.vmap(jax.vmap(equation.terminal))(jnp.stack(ends)), ends[0]
+
+
+@kernel
+def _slopes(equation: Equation, steps: Transition, shocks: Array, weights: Array, moves: Array, bumps: Array) -> Sample:
+    def values(x: Array, bumps: Array) -> Array:
+        return weights * jax.vmap(equation.terminal)(_ends(steps, x, shocks, bumps))
+
+    found, pull_back = jax.vjp(values, equation.start + moves, bumps)
+    return Sample(found, *pull_back(jnp.ones_like(found)))

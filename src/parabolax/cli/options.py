@@ -1,0 +1,105 @@
+"""What `solve` and `price` share: their options, and what they do with a result."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from parabolax.cli import report
+from parabolax.errors import InputError, ToleranceWarning
+
+if TYPE_CHECKING:
+    from parabolax.finance.quote import Quote
+    from parabolax.solution import Solution
+
+_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to solve, and what to keep.
+
+    Parameters
+    ----------
+    method
+        The numerical method. By default backward, or Sobol paths for a European option.
+    steps
+        Fix the number of time steps. By default the solver chooses.
+    rtol
+        Relative tolerance. It is 1e-3 if neither tolerance is given.
+    atol
+        Absolute tolerance. Giving one tolerance sets the other to zero.
+    seed
+        The same seed gives the same result.
+    max_seconds
+        Stop refining after this long. The first pass always finishes.
+    save
+        Write the solution to this .npz file, for `parabolax eval`.
+    plot
+        Draw the solution in this .png, .svg or .pdf file.
+    json
+        Print one JSON object.
+    """
+
+    method: Literal["backward"] | None = None
+    steps: int | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    seed: int = 0
+    max_seconds: float | None = None
+    save: Path | None = None
+    plot: Path | None = None
+    json: Annotated[bool, Parameter(negative=())] = False
+
+    def check_outputs(self, source: Path) -> None:
+        """Now, not after the solve."""
+        if self.plot and self.plot.suffix.lower() not in _PICTURES:
+            raise InputError(f"--plot {self.plot}: the name must end in one of {', '.join(_PICTURES)}")
+        check_writable({"--save": self.save, "--plot": self.plot}, source)
+
+    def run(self, compute: Callable[..., "Solution | Quote"]) -> int:
+        """Call `compute(method, **options)`, show and keep its result, and give the exit status."""
+        import parabolax as px
+
+        method = px.Backward(self.steps) if self.method or self.steps is not None else None
+        options: dict[str, Any] = {
+            "rtol": self.rtol,
+            "atol": self.atol,
+            "seed": self.seed,
+            "max_seconds": self.max_seconds,
+        }
+        with report.progress_bar() as progress, warnings.catch_warnings(action="ignore", category=ToleranceWarning):
+            result = compute(method, **options, progress=progress)
+        # The result comes first, so that a full disk does not lose it.
+        print(report.as_json(result) if self.json else report.as_text(result), flush=True)
+        if self.save:
+            result.save(self.save)
+        if self.plot:
+            from parabolax.studies.plot import plot
+
+            plot(result, self.plot)
+        if result.converged:
+            return 0
+        print(f"parabolax: {result.shortfall()}", file=sys.stderr)
+        return 3
+
+
+def check_writable(outputs: dict[str, Path | None], *sources: Path) -> None:
+    taken = {source.resolve() for source in sources}
+    for option, path in outputs.items():
+        if path is None:
+            continue
+        if path.resolve() in taken:
+            raise InputError(f"{option} {path} would overwrite another file of this command")
+        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise InputError(f"{option} {path}: expected a file name in a folder that exists and can be written to")
+        taken.add(path.resolve())
+
+
+DEFAULTS = Options()

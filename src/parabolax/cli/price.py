@@ -1,0 +1,24 @@
+"""`parabolax price`."""
+
+from functools import partial
+from pathlib import Path
+
+from parabolax.cli.cache import use_compilation_cache
+from parabolax.cli.options import DEFAULTS, Options
+
+
+def price(trade: Path, /, *, spread: float = 0.0, options: Options = DEFAULTS) -> int:
+    """Price the option in a TOML file, with its Greeks, until error <= max(atol, rtol * |value|).
+
+    Parameters
+    ----------
+    trade
+        The trade file. `parabolax examples` has some.
+    spread
+        Widen the region that is solved: 0.3 covers today's spots moved by up to 30%.
+    """
+    options.check_outputs(trade)
+    use_compilation_cache()
+    import parabolax as px
+
+    return options.run(partial(px.price, *px.read_trade(trade), spread=spread))

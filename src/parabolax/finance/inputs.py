@@ -1,0 +1,126 @@
+"""The checks on a trade's numbers, and the curves that some of them form."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from parabolax.equation.functions import describe, numbers
+from parabolax.errors import InputError
+from parabolax.formulas.grammar import suggestion
+from parabolax.limits import MAX_DATES
+
+MAX_VOLATILITY, MAX_RATE = 3, 0.99  # anything larger was meant as a percentage
+
+
+def number(name: str, given: Any, low: float = -np.inf, high: float = np.inf) -> float:
+    value = numbers(name, given)
+    if value.ndim:
+        raise InputError(f"{name} must be one number; got {describe(value.shape)}")
+    if not low <= value <= high:
+        expected = f"at least {low:g}" if high == np.inf else f"from {low:g} to {high:g}"
+        raise InputError(f"{name} must be {expected}; got {value:g}")
+    return float(value)
+
+
+def count(name: str, given: Any, limit: int) -> int:
+    if isinstance(given, bool) or not isinstance(given, Integral) or not 1 <= given <= limit:
+        raise InputError(f"{name} must be a whole number from 1 to {limit:,}; got {given!r:.40}")
+    return int(given)
+
+
+def vector(name: str, given: Any) -> np.ndarray:
+    """A number, or a list with one for each asset."""
+    values = numbers(name, given)
+    if values.ndim > 1 or not values.size:
+        raise InputError(f"{name} must be a number, or a list with one for each asset; got {describe(values.shape)}")
+    return values
+
+
+def choice(name: str, given: Any, known: Sequence[str]) -> str:
+    word = "-".join(given.lower().replace("_", " ").split()) if isinstance(given, str) else None
+    if word not in known:
+        raise InputError(f"{name} cannot be {given!r:.40}; {suggestion(str(given), known)}")
+    return word
+
+
+def fraction(name: str, values: np.ndarray, limit: float) -> None:
+    if (abs(values) > limit).any():
+        worst = values.flat[abs(values).argmax()]
+        raise InputError(f"{name} is {worst:g}, which must be a percentage; write {worst / 100:g} for {worst:g}%")
+
+
+class Curve(NamedTuple):
+    """A number for each piece of time, and perhaps for each asset."""
+
+    name: str
+    until: np.ndarray
+    values: np.ndarray  # by piece, then by asset if they were listed
+
+    def on(self, ends: np.ndarray, assets: int = 1) -> np.ndarray:
+        """By piece and asset, for pieces that end at these times."""
+        if self.until[-1] < ends[-1] * (1 - 1e-9):
+            raise InputError(f"{self.name} is given until {self.until[-1]:g}, before the maturity of {ends[-1]:g}")
+        values = self.values[np.searchsorted(self.until[:-1], ends)]
+        return values.reshape(len(ends), -1) * np.ones(assets)
+
+
+def curve(name: str, given: Any, limit: float, *, by_asset: bool) -> Curve:
+    """From a number or {until, value}; with `by_asset`, also from a list of either."""
+    if isinstance(given, Mapping):
+        found = _pieces(name, given)
+    elif isinstance(given, Sequence) and any(isinstance(each, Mapping) for each in given):
+        curves = [curve(name, each, limit, by_asset=False) for each in given]
+        until = np.unique(np.concatenate([each.until for each in curves]))
+        until = until[until <= min(each.until[-1] for each in curves)]
+        found = Curve(name, until, np.column_stack([each.on(until) for each in curves]))
+    else:
+        found = Curve(name, np.array([np.inf]), vector(name, given)[None])
+    if found.values.ndim > 1 and not by_asset:
+        raise InputError(f"{name} must be one number, or {{until = [...], value = [...]}}; got a list")
+    fraction(name, found.values, limit)
+    return found
+
+
+def _pieces(name: str, given: Mapping) -> Curve:
+    table = {str(key).lower(): value for key, value in given.items()}
+    if table.keys() != {"until", "value"} or len(given) != 2:
+        raise InputError(f"{name} as a table must have the keys until and value; got {', '.join(map(str, given))}")
+    until, values = numbers(f"{name}.until", table["until"]), numbers(f"{name}.value", table["value"])
+    if until.ndim != 1 or not 1 <= len(until) <= MAX_DATES or (np.diff(until, prepend=0) <= 0).any():
+        raise InputError(f"{name}.until must be a list of up to {MAX_DATES:,} times that rise from above 0")
+    if values.ndim not in (1, 2) or len(values) != len(until) or not values.size:
+        raise InputError(f"{name}.until has {len(until)} times, but {name}.value is {describe(values.shape)}")
+    return Curve(name, until, values)
+
+
+def common_length(lengths: Mapping[str, int | None]) -> int:
+    """Of all that were given as lists, or else 1."""
+    given = {name: length for name, length in lengths.items() if length is not None}
+    if len(set(given.values())) > 1:
+        found = ", ".join(f"{name} has {length}" for name, length in given.items())
+        raise InputError(f"the lists are of unequal length: {found}")
+    return next(iter(given.values()), 1)
+
+
+def correlation_root(correlation: np.ndarray, assets: int) -> np.ndarray:
+    """A matrix whose columns are the principal components, the largest first; or 1 for independent assets."""
+    if (abs(correlation) > 1 + 1e-9).any():
+        raise InputError(f"correlation must be from -1 to 1; got {correlation.flat[abs(correlation).argmax()]:g}")
+    matrix = correlation if correlation.ndim else np.where(np.eye(assets), 1, correlation)
+    if not np.allclose(matrix.diagonal(), 1, rtol=0, atol=1e-9):
+        raise InputError(f"correlation must have 1 on its diagonal; got {matrix.diagonal().min():g}")
+    if not np.allclose(matrix, matrix.T, rtol=0, atol=1e-9):
+        i, j = np.unravel_index(abs(matrix - matrix.T).argmax(), matrix.shape)
+        raise InputError(
+            f"correlation must be symmetric; row {i + 1}, column {j + 1} is {matrix[i, j]:g}, "
+            f"but row {j + 1}, column {i + 1} is {matrix[j, i]:g}"
+        )
+    if np.array_equal(matrix, np.eye(assets)):
+        return np.ones(())
+    variances, axes = np.linalg.eigh(matrix)
+    if variances[0] < -1e-9 * assets:
+        raise InputError(f"correlation is not positive semidefinite: its smallest eigenvalue is {variances[0]:.4g}")
+    kept = variances > 1e-12 * assets
+    return (axes[:, kept] * np.sqrt(variances[kept]))[:, ::-1]

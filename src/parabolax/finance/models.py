@@ -1,0 +1,254 @@
+"""The models. Each checks its numbers, and gives the process and driver that price in today's money."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from parabolax.equation.functions import Parametric, describe, numbers
+from parabolax.equation.processes.base import Process
+from parabolax.equation.processes.lognormal import Lognormal, piece
+from parabolax.equation.processes.square_root import HestonProcess, LiftedProcess
+from parabolax.errors import InputError
+from parabolax.finance import inputs
+from parabolax.finance.inputs import MAX_RATE, MAX_VOLATILITY, Curve
+from parabolax.limits import MAX_ASSETS, MAX_FACTORS
+
+_FEW_PIECES = 32  # up to this many, a change in a rate is worth a date of its own
+
+
+class Dynamics(NamedTuple):
+    """A model up to one maturity."""
+
+    process: Process
+    start: np.ndarray
+    spread: np.ndarray  # of the state, that any solution should cover
+    times: np.ndarray
+    interest: np.ndarray  # earned up to each of those times
+    driver: Parametric | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Model(ABC):
+    type: ClassVar[str]
+    spot: Any
+    rate: Any
+    dividend: Any = 0.0
+
+    @property
+    @abstractmethod
+    def spots(self) -> np.ndarray: ...
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[str]:
+        """The names of the state's coordinates."""
+
+    @abstractmethod
+    def dynamics(self, maturity: float, *, stepped: bool) -> Dynamics:
+        """`stepped` says that what happens between now and maturity matters."""
+
+    def vega(self, gradient: np.ndarray, by_bumps: np.ndarray) -> np.ndarray:
+        """From the derivatives by the state and by the process's bumps."""
+        return by_bumps
+
+    def _curves(self, *, by_asset: bool) -> list[Curve]:
+        return [
+            inputs.curve("rate", self.rate, MAX_RATE, by_asset=False),
+            inputs.curve("dividend", self.dividend, MAX_RATE, by_asset=by_asset),
+        ]
+
+    def _growing(self, curves: list[Curve], maturity: float, stepped: bool) -> Dynamics:
+        """The prices without volatility, in pieces on which all of `curves` are constant."""
+        spots, until = self.spots, np.unique(np.concatenate([each.until for each in curves]))
+        ends = np.append(until[until < maturity * (1 - 1e-9)], maturity)
+        rate, dividend = curves[0].on(ends), curves[1].on(ends, len(spots))
+        kept = np.full(len(ends), float(stepped and len(ends) <= _FEW_PIECES))
+        unit = spots[0] if np.ptp(spots) == 0 else np.exp(np.log(spots).mean())
+        process = Lognormal(np.asarray(unit), ends, rate - dividend, 0 * dividend, np.ones(()), kept)
+        times = np.append(0, ends)
+        return Dynamics(process, spots, 0 * spots, times, np.append(0, np.cumsum(np.diff(times) * rate[:, 0])))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BlackScholes(Model):
+    """Lognormal assets. `spot`, `volatility` and `dividend` are numbers or lists with one for each asset.
+
+    Rates, yields and volatilities may also be {"until": times, "value": numbers}. `correlation` is a number or a
+    matrix. With a `borrow_rate`, the price is the cost of a hedge that lends at `rate` and borrows at that.
+    """
+
+    type: ClassVar[str] = "black-scholes"
+    volatility: Any
+    correlation: Any = 0.0
+    borrow_rate: Any = None
+    assets: int | None = None
+
+    def __post_init__(self) -> None:
+        if (self._volatility.values < 0).any():
+            raise InputError(f"volatility must be zero or more; got {self._volatility.values.min():g}")
+        _ = self._root, self._borrowing
+
+    @cached_property
+    def spots(self) -> np.ndarray:
+        spot, correlation = _spot(self.spot), numbers("correlation", self.correlation)
+        if correlation.ndim and correlation.shape != (len(correlation),) * 2:
+            raise InputError(f"correlation must be a number or a square matrix; got {describe(correlation.shape)}")
+        dividend = self._curves(by_asset=True)[1].values[0]
+        lists = {
+            "spot": spot,
+            "volatility": self._volatility.values[0],
+            "dividend": dividend,
+            "correlation": correlation,
+        }
+        lengths = {name: len(values) if values.ndim else None for name, values in lists.items()}
+        assets = None if self.assets is None else inputs.count("assets", self.assets, MAX_ASSETS)
+        return spot * np.ones(inputs.count("assets", inputs.common_length({"assets": assets} | lengths), MAX_ASSETS))
+
+    @property
+    def columns(self) -> list[str]:
+        return ["S"] if len(self.spots) == 1 else [f"S{k + 1}" for k in range(len(self.spots))]
+
+    @cached_property
+    def _volatility(self) -> Curve:
+        return inputs.curve("volatility", self.volatility, MAX_VOLATILITY, by_asset=True)
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        return inputs.correlation_root(numbers("correlation", self.correlation), len(self.spots))
+
+    @cached_property
+    def _borrowing(self) -> list[Curve]:
+        given = self.borrow_rate
+        return [] if given is None else [inputs.curve("borrow_rate", given, MAX_RATE, by_asset=False)]
+
+    def dynamics(self, maturity: float, *, stepped: bool) -> Dynamics:
+        curves = [*self._curves(by_asset=True), self._volatility, *self._borrowing]
+        plain = self._growing(curves, maturity, stepped or bool(self._borrowing))
+        price = plain.process
+        assert isinstance(price, Lognormal)
+        volatility, driver = self._volatility.on(price.ends, len(self.spots)), None
+        if self._borrowing and (premium := (self._borrowing[0].on(price.ends) - curves[0].on(price.ends))[:, 0]).any():
+            volatility = np.maximum(volatility, 1e-7)  # the hedge is read from z, which must not vanish
+            driver = _Borrowing.of(price.ends, premium, volatility, self._root)
+        # One correlation holds over a step only while the volatilities keep their proportions.
+        shares = volatility / (volatility.sum(1, keepdims=True) + 1e-300)
+        kept = price.kept if self._root.ndim == 0 or np.allclose(shares, shares[0], 1e-9, 0) else 1 + 0 * price.kept
+        process = Lognormal(price.unit, price.ends, price.growth, volatility, self._root, kept)
+        return plain._replace(process=process, driver=driver)
+
+
+class _Borrowing(Parametric):
+    """The extra interest on the cash that a hedge must borrow."""
+
+    ends: np.ndarray
+    premium: np.ndarray
+    holdings: np.ndarray  # by piece: the map from z to the money held in assets
+
+    @staticmethod
+    def of(ends: np.ndarray, premium: np.ndarray, volatility: np.ndarray, root: np.ndarray) -> "_Borrowing":
+        if (premium < 0).any():
+            raise InputError("borrow_rate must not be below rate, or borrowing to lend would be a free gain")
+        if root.ndim == 0:
+            return _Borrowing(ends, premium, 1 / volatility)
+        holdings = 1 / volatility @ np.linalg.pinv(root).T
+        if not np.allclose(holdings @ root.T * volatility, 1):
+            raise InputError(
+                "with this singular correlation some assets hedge others free of risk, so borrow_rate has no price"
+            )
+        return _Borrowing(ends, premium, holdings)
+
+    def __call__(self, t: Array, state: Array, y: Array, z: Array) -> Array:
+        k = piece(self.ends, t)
+        return jnp.asarray(self.premium)[k] * jnp.maximum(jnp.asarray(self.holdings)[k] @ z - y, 0)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Heston(Model):
+    """One asset with the variance dv = kappa (theta - v) dt + xi sqrt(v) dW, whose noise has correlation rho."""
+
+    type: ClassVar[str] = "heston"
+    v0: float
+    kappa: float
+    theta: float
+    xi: float
+    rho: float
+
+    def __post_init__(self) -> None:
+        for name in ("v0", "theta"):
+            inputs.fraction(name, np.array(inputs.number(name, getattr(self, name), 0)), MAX_VOLATILITY)
+        inputs.fraction("xi", np.array(inputs.number("xi", self.xi, 0)), 10)
+        inputs.number("kappa", self.kappa, 0)
+        inputs.number("rho", self.rho, -1, 1)
+        _ = self.spots, self._curves(by_asset=False)
+
+    @property
+    def spots(self) -> np.ndarray:
+        return np.array([inputs.number("spot", _spot(self.spot))])
+
+    @property
+    def columns(self) -> list[str]:
+        return ["S", "v"]
+
+    def dynamics(self, maturity: float, *, stepped: bool) -> Dynamics:
+        plain = self._growing(self._curves(by_asset=False), maturity, stepped)
+        process = HestonProcess(plain.process, *self._parameters)
+        return plain._replace(process=process, start=np.append(plain.start, self.v0), spread=np.zeros(2))
+
+    def vega(self, gradient: np.ndarray, by_bumps: np.ndarray) -> np.ndarray:
+        return 2 * self.v0**0.5 * gradient[1:]
+
+    @property
+    def _parameters(self) -> list[Any]:
+        return [np.array(each, float) for each in (self.kappa, self.theta, self.xi, self.rho)]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LiftedHeston(Heston):
+    """Abi Jaber's lift: `factors` speeds of mean reversion, spaced by `ratio`, that mimic a roughness of `hurst`."""
+
+    type: ClassVar[str] = "lifted-heston"
+    factors: int
+    hurst: float
+    ratio: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        inputs.count("factors", self.factors, MAX_FACTORS)
+        if not 0 <= inputs.number("hurst", self.hurst) < 0.5:
+            raise InputError(f"hurst must be from 0 to below 0.5, where the model is Heston's; got {self.hurst:g}")
+        if not 0 < math.log(max(inputs.number("ratio", self.ratio), 1)) * self.factors < 40:
+            raise InputError(f"ratio must be above 1, with ratio ** factors below 2e17; got {self.ratio:g}")
+
+    @property
+    def columns(self) -> list[str]:
+        return ["S", *(f"U{k + 1}" for k in range(self.factors))]
+
+    def dynamics(self, maturity: float, *, stepped: bool) -> Dynamics:
+        plain = self._growing(self._curves(by_asset=False), maturity, stepped)
+        a, r, n = self.hurst + 0.5, float(self.ratio), self.factors
+        lower = r ** (np.arange(n) - n / 2)  # the edges of the bands of speeds that the factors stand for
+        weights = (r ** (1 - a) - 1) * lower ** (1 - a) / (math.gamma(a) * math.gamma(2 - a))
+        rates = (1 - a) / (2 - a) * (r ** (2 - a) - 1) / (r ** (1 - a) - 1) * lower
+        process = LiftedProcess(plain.process, *self._parameters, np.array(self.v0, float), weights, rates)
+        # A coarse grid hardly moves the fast factors, and so cannot show their size.
+        sizes = self.xi * np.sqrt(max(self.v0, self.theta) * maturity / (1 + 2 * rates * maturity))
+        return plain._replace(process=process, start=np.append(plain.start, 0 * rates), spread=np.append(0, sizes / 4))
+
+    def vega(self, gradient: np.ndarray, by_bumps: np.ndarray) -> np.ndarray:
+        return by_bumps
+
+
+def _spot(given: Any) -> np.ndarray:
+    spot = inputs.vector("spot", given)
+    if (spot <= 0).any():
+        raise InputError(f"spot must be above zero; got {spot.min():g}")
+    return spot
+
+
+MODELS: dict[str, type[Model]] = {model.type: model for model in (BlackScholes, Heston, LiftedHeston)}

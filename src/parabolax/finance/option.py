@@ -1,0 +1,110 @@
+"""What an option pays, and when."""
+
+import re
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from parabolax.equation.functions import Parametric, scalar_function
+from parabolax.equation.problem import exercise_dates
+from parabolax.errors import InputError
+from parabolax.finance import inputs
+from parabolax.formulas.arithmetic import constants, evaluate
+from parabolax.formulas.grammar import CONSTANTS, parse
+
+_SHAPES = {
+    "call": lambda gap: jnp.maximum(gap, 0),
+    "put": lambda gap: jnp.maximum(-gap, 0),
+    "digital-call": lambda gap: jnp.where(gap > 0, 1.0, 0.0),
+    "digital-put": lambda gap: jnp.where(gap < 0, 1.0, 0.0),
+}
+_BASKETS = {
+    "max": lambda weights, spots: (weights * spots).max(),
+    "min": lambda weights, spots: (weights * spots).min(),
+    "mean": lambda weights, spots: weights @ spots,
+    "geometric-mean": lambda weights, spots: jnp.exp(weights @ jnp.log(spots)),
+    "product": lambda weights, spots: jnp.exp(weights @ jnp.log(spots)),
+}
+_EXERCISES = ("european", "bermudan", "american")
+
+
+@dataclass(frozen=True, eq=False)
+class Option:
+    """`payoff` is call, put, digital-call or digital-put, with a `strike`; or a formula or function of the vector S.
+
+    With several assets, a named payoff is `on` their max, min, mean, geometric-mean or product, perhaps with
+    `weights`. `exercise` is european, american, or bermudan on `dates`: a count, or a list of times.
+    """
+
+    payoff: str | Callable
+    _: KW_ONLY
+    maturity: float
+    strike: float | None = None
+    on: str | None = None
+    weights: Any = None
+    exercise: str = "european"
+    dates: Any = None
+
+    def __post_init__(self) -> None:
+        checked: dict[str, Any] = {
+            "maturity": inputs.number("maturity", self.maturity, 0, 200),
+            "exercise": inputs.choice("exercise", self.exercise, _EXERCISES),
+        }
+        if (checked["exercise"] == "bermudan") != (self.dates is not None):
+            raise InputError(f"dates go with bermudan exercise, and it with them; exercise is {checked['exercise']}")
+        if self.dates is not None:
+            exercise_dates(self.dates, checked["maturity"])
+        if isinstance(self.payoff, str) and re.fullmatch(r"[A-Za-z _-]{3,}", self.payoff):
+            checked |= self._named()
+        elif not (isinstance(self.payoff, str) or callable(self.payoff)):
+            raise InputError(f"payoff must be a name or a formula in quotes; got {self.payoff!r:.40}")
+        elif unused := [name for name in ("strike", "on", "weights") if getattr(self, name) is not None]:
+            raise InputError(f"{unused[0]} has no effect on a payoff that is a formula; write it into the formula")
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    def _named(self) -> dict[str, Any]:
+        payoff = inputs.choice("payoff", self.payoff, list(_SHAPES))
+        if self.strike is None:
+            raise InputError(f"a {payoff} needs a strike")
+        return {
+            "payoff": payoff,
+            "strike": inputs.number("strike", self.strike),
+            "on": None if self.on is None else inputs.choice("on", self.on, list(_BASKETS)),
+            "weights": None if self.weights is None else np.atleast_1d(inputs.vector("weights", self.weights)),
+        }
+
+    @property
+    def exercise_dates(self) -> np.ndarray | None:
+        """For bermudan exercise. Maturity is always one of them."""
+        return None if self.dates is None else np.union1d(exercise_dates(self.dates, self.maturity), self.maturity)
+
+    def function(self, assets: int) -> Callable[[Array], Array]:
+        """The payoff, from the vector of spots."""
+        if self.strike is not None:
+            if self.on is None and assets > 1:
+                raise InputError(f"with {assets} assets, `on` must say what the payoff is on: {', '.join(_BASKETS)}")
+            basket = self.on or "mean"
+            even = np.ones(assets) / (assets if basket.endswith("mean") else 1)
+            weights = even if self.weights is None else self.weights
+            inputs.common_length({"the model": assets, "weights": len(weights)})
+            return _Named(str(self.payoff), basket, weights, np.asarray(self.strike))
+        if callable(self.payoff):
+            return scalar_function("payoff", self.payoff, {"S": (assets,)})
+        formula, known = parse("payoff", self.payoff, ["S", *CONSTANTS]), constants(assets, self.maturity)
+        return scalar_function("payoff", lambda spots: evaluate(formula, known | {"S": spots}), {"S": (assets,)})
+
+
+class _Named(Parametric):
+    shape: str = eqx.field(static=True)
+    basket: str = eqx.field(static=True)
+    weights: np.ndarray
+    strike: np.ndarray
+
+    def __call__(self, spots: Array) -> Array:
+        return _SHAPES[self.shape](_BASKETS[self.basket](self.weights, spots) - self.strike)

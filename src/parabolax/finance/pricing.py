@@ -1,0 +1,69 @@
+"""The entry point for prices."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from parabolax.accuracy.derivatives import Measured
+from parabolax.accuracy.goal import Job, Progress
+from parabolax.equation.functions import most_precisely
+from parabolax.finance.models import Model
+from parabolax.finance.option import Option
+from parabolax.finance.quote import GREEKS, Quote
+from parabolax.finance.trade import Trade
+from parabolax.methods.backward import Backward
+from parabolax.solution import Solution
+from parabolax.solver import new_job, solved, summary
+from parabolax.surface import Surface
+
+_SURFACE_STEPS = 32
+
+
+def price(
+    option: Option,
+    model: Model,
+    method: Backward | None = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    spread: float = 0.0,
+    seed: int = 0,
+    max_seconds: float | None = None,
+    progress: Progress | None = None,
+) -> Quote:
+    """Price until `error <= max(atol, rtol * |value|)`. The options are those of `solve`.
+
+    `spread` widens the region that is solved: 0.3 covers today's spots moved by up to 30%.
+    """
+    job, trade = new_job(rtol, atol, seed, max_seconds, progress), Trade(option, model, spread)
+    problem = trade.problem
+    if method is None and problem.driver is None and problem.obstacle is None and problem.horizon > 0:
+        quote = _expected(trade, job, seed)
+    else:
+        solution, found = solved(problem, method, job, greeks=True)
+        quote = Quote(**solution.result_fields(), **_greeks(trade, *found), trade=trade, solver=lambda: solution)
+    quote.warn_if_short()
+    return quote
+
+
+def _expected(trade: Trade, job: Job, seed: int) -> Quote:
+    from parabolax.accuracy.direct import expect  # it imports SciPy, which takes half a second
+
+    estimate, goal, steps, found = most_precisely(partial(expect, trade.problem, job))
+    fields = summary(estimate, trade.least, goal, job) | {"method": "sobol", "steps": steps}
+
+    def solver() -> Solution:
+        """Only the fit is wanted from this solve, since the value at the start is known."""
+        job = new_job(None, np.finfo(float).max, seed, None, None)
+        fitted, (gradient, error) = solved(trade.problem, Backward(_SURFACE_STEPS), job, greeks=False)[0], found[0]
+        surface = Surface.through(trade.problem, fitted.surface.fit, fields["value"], gradient)
+        return replace(fitted, **fields, gradient=gradient, gradient_error=error, surface=surface)
+
+    return Quote(**fields, **_greeks(trade, *found), trade=trade, solver=solver)
+
+
+def _greeks(trade: Trade, gradient: Measured, curvature: Measured, by_bumps: Measured) -> dict[str, Any]:
+    vega = (trade.model.vega(*pair) for pair in zip(gradient, by_bumps, strict=True))
+    return dict(zip(GREEKS, [*(each[: trade.assets] for each in (*gradient, *curvature)), *vega], strict=True))

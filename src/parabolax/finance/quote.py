@@ -1,0 +1,71 @@
+"""What pricing returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from parabolax.equation.problem import Problem
+from parabolax.finance.trade import Trade
+from parabolax.solution import Result, Solution, Values, warn_if_outside
+from parabolax.surface import Readings
+
+GREEKS = ("delta", "delta_error", "gamma", "gamma_error", "vega", "vega_error")
+
+
+@dataclass(frozen=True, eq=False)
+class Quote(Result):
+    """A price, and Greeks with one number for each asset. Call it with a time and spots to revalue a scenario.
+
+    Under Heston the variance follows the spot in a point, and under lifted Heston the factors do.
+    """
+
+    delta: np.ndarray = field(repr=False)  # per unit of the spot
+    delta_error: np.ndarray = field(repr=False)
+    gamma: np.ndarray = field(repr=False)  # the change in the asset's own delta, per unit of its spot
+    gamma_error: np.ndarray = field(repr=False)
+    vega: np.ndarray = field(repr=False)  # per unit of volatility, which is 100 points
+    vega_error: np.ndarray = field(repr=False)
+    trade: Trade = field(repr=False)
+    solver: Callable[[], Solution] = field(repr=False)
+
+    @cached_property
+    def solution(self) -> Solution:
+        """In today's money. For a European option it is fitted when first asked for."""
+        return self.solver()
+
+    @property
+    def problem(self) -> Problem:
+        return self.trade.problem
+
+    def at(self, t: Any, state: Any) -> Readings:
+        """All that `evaluate` and `exercise` give."""
+        found, discount = self.solution.at(t, state), self.trade.discount(t)
+        value = np.maximum(found.value / discount, self.trade.least)
+        return found._replace(value=value, gradient=found.gradient / discount[..., None])
+
+    def evaluate(self, t: Any, state: Any) -> Values:
+        """The price at time t, its gradient, and whether each point is inside the region that was solved."""
+        return Values(*self.at(t, state)[:3])
+
+    def __call__(self, t: Any, state: Any) -> np.ndarray:
+        value, _, inside = self.evaluate(t, state)
+        warn_if_outside(inside)
+        return value
+
+    def exercise(self, t: Any, state: Any) -> np.ndarray:
+        """The exercise rule: whether to exercise at each point. Always false for a European option."""
+        return self.solution.exercise(t, state)
+
+    def exercise_probabilities(self, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The exercise dates, and the risk-neutral chance that the option is exercised on each."""
+        return self.solution.exercise_probabilities(seed)
+
+    def save(self, path: str | Path) -> None:
+        """Write a file that `parabolax.load` reads."""
+        from parabolax.files.stored import save  # that module builds quotes, and so imports this one
+
+        save(self, path)

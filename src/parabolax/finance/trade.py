@@ -1,0 +1,99 @@
+"""An option under a model, as a problem whose solution is the price in today's money."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from parabolax.equation.functions import Parametric
+from parabolax.equation.problem import Problem
+from parabolax.errors import InputError
+from parabolax.finance import inputs
+from parabolax.finance.models import Dynamics, Model
+from parabolax.finance.option import Option
+from parabolax.runtime import kernel, on_device
+
+
+@dataclass(frozen=True, eq=False)
+class Trade:
+    """`spread` is the share by which today's spots may move in a scenario."""
+
+    option: Option
+    model: Model
+    spread: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.option, Option) and isinstance(self.model, Model)):
+            raise InputError(f"expected an Option, then a model; got {self.option!r:.40} and {self.model!r:.40}")
+        inputs.fraction("spread", np.array(inputs.number("spread", self.spread, 0)), 0.95)
+
+    @cached_property
+    def problem(self) -> Problem:
+        dynamics, spread = self._dynamics, self._dynamics.spread.copy()
+        spread[: self.assets] += self.spread * self.model.spots
+        return Problem(
+            process=dynamics.process,
+            driver=dynamics.driver,
+            terminal=_AtMaturity(self._discounted),
+            obstacle=None if self.option.exercise == "european" else self._discounted,
+            dates=self.option.exercise_dates,
+            start=dynamics.start,
+            spread=spread,
+            horizon=self.option.maturity,
+        )
+
+    @property
+    def assets(self) -> int:
+        return len(self.model.spots)
+
+    def discount(self, t: Any) -> np.ndarray:
+        return np.exp(-np.interp(t, self._dynamics.times, self._dynamics.interest))
+
+    @cached_property
+    def least(self) -> float:
+        """Zero for a payoff that is nowhere negative, as far as spots of many sizes show."""
+        random = np.random.default_rng(0)
+        moves = random.normal(size=(1024, self.assets)) + random.normal(size=(1024, 1))
+        spots = self.model.spots * np.exp(moves * np.geomspace(1e-3, 3, 1024)[:, None])
+        named = self.option.strike is not None
+        return 0.0 if named or not (_payoffs(*on_device((self._discounted.payoff, spots))) < 0).any() else -np.inf
+
+    @cached_property
+    def _dynamics(self) -> Dynamics:
+        return self.model.dynamics(self.option.maturity, stepped=self.option.exercise == "american")
+
+    @cached_property
+    def _discounted(self) -> "_Discounted":
+        return _Discounted(
+            self.option.function(self.assets), self._dynamics.times, self._dynamics.interest, self.assets
+        )
+
+
+class _Discounted(Parametric):
+    payoff: Callable[[Array], Array]
+    times: np.ndarray
+    interest: np.ndarray
+    assets: int = eqx.field(static=True)
+
+    def __call__(self, t: Array, state: Array) -> Array:
+        spans = jnp.diff(self.times)
+        elapsed = jnp.clip(t - self.times[:-1], 0, spans) / jnp.where(spans > 0, spans, 1)
+        return jnp.exp(-elapsed @ jnp.diff(self.interest)) * self.payoff(state[: self.assets])
+
+
+class _AtMaturity(Parametric):
+    discounted: _Discounted
+
+    def __call__(self, state: Array) -> Array:
+        return jnp.exp(-self.discounted.interest[-1]) * self.discounted.payoff(state[: self.discounted.assets])
+
+
+@kernel
+def _payoffs(payoff: Callable[[Array], Array], spots: Array) -> Array:
+    return jax.vmap(payoff)(spots)

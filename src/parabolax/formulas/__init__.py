@@ -1,0 +1,1 @@
+"""The formulas of problem files and payoffs."""

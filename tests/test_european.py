@@ -1,0 +1,141 @@
+"""European prices and Greeks against closed forms, Fourier integrals and QuantLib."""
+
+import known_prices
+import numpy as np
+import pytest
+import QuantLib as ql
+from scipy.stats import norm
+
+import parabolax as px
+
+
+def black_scholes(payoff, spot, strike, maturity, volatility, rate, dividend=0.0):
+    """Value, delta, gamma and vega, from QuantLib's closed forms."""
+    side = ql.Option.Call if "call" in payoff else ql.Option.Put
+    pays = ql.CashOrNothingPayoff(side, strike, 1) if "digital" in payoff else ql.PlainVanillaPayoff(side, strike)
+    forward = spot * np.exp((rate - dividend) * maturity)
+    found = ql.BlackCalculator(pays, forward, volatility * maturity**0.5, np.exp(-rate * maturity))
+    return found.value(), found.delta(spot), found.gamma(spot), found.vega(maturity)
+
+
+def assert_price(quote, value):
+    assert abs(quote.value - value) <= 1.6 * quote.error + 1e-12
+    assert quote.converged
+    assert quote.value >= 0
+
+
+def assert_greeks(quote, known, within=(0.01, 0.05, 0.03)):
+    for name, exact, share in zip(("delta", "gamma", "vega"), known, within, strict=True):
+        miss, error = np.linalg.norm(getattr(quote, name) - exact), np.linalg.norm(getattr(quote, f"{name}_error"))
+        assert miss <= min(1.6 * error + 1e-3 * np.linalg.norm(exact), share * np.linalg.norm(exact)), name
+
+
+@pytest.mark.parametrize("payoff", ["call", "put", "digital-call", "digital-put"])
+def test_one_asset(payoff):
+    model = px.BlackScholes(spot=100, volatility=0.25, rate=0.04, dividend=0.01)
+    quote = px.price(px.Option(payoff, strike=90, maturity=0.7), model)
+    value, *greeks = black_scholes(payoff, 100, 90, 0.7, 0.25, 0.04, 0.01)
+    assert_price(quote, value)
+    assert_greeks(quote, greeks)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (100, 100, 1, 1e-6, 0.05),
+        (100, 100, 1, 0.2, -0.03),
+        (100, 100, 2 / 8760, 0.2, 0.0),
+        (100, 1, 1, 0.2, 0.05),
+        (100, 220, 1, 0.2, 0.05),
+        (100, 1000, 1, 0.2, 0.05),
+        (0.001, 0.001, 1, 0.2, 0.05),
+        (5000, 5200, 1, 0.2, 0.05),
+        (100, 100, 10, 1.5, 0.05),
+    ],
+    ids=["tiny volatility", "negative rate", "hours", "deep in", "far out", "never pays", "tiny", "large", "heavy tail"],
+)
+def test_edge_cases(case):
+    spot, strike, maturity, volatility, rate = case
+    model = px.BlackScholes(spot=spot, volatility=volatility, rate=rate)
+    assert_price(px.price(px.Option("call", strike=strike, maturity=maturity), model), black_scholes("call", *case)[0])
+
+
+def test_no_volatility_and_no_time():
+    model = px.BlackScholes(spot=100, volatility=0, rate=0.05)
+    assert_price(px.price(px.Option("call", strike=100, maturity=1), model), 100 - 100 * np.exp(-0.05))
+    quote = px.price(px.Option("put", strike=110, maturity=0), model)
+    assert (quote.value, quote.error, *quote.delta, *quote.gamma, *quote.vega) == (10, 0, -1, 0, 0)
+
+
+@pytest.mark.parametrize("correlation", [0.4, 1.0])
+def test_a_correlated_basket(correlation):
+    model = px.BlackScholes(spot=[90, 100, 120], volatility=[0.1, 0.3, 0.4], rate=0.03, correlation=correlation)
+    option = px.Option("put", on="geometric-mean", strike=105, maturity=2)
+    quote, known = px.price(option, model), known_prices.geometric(option, model)
+    assert_price(quote, known.value)
+    assert_greeks(quote, known[1:])
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {"payoff": "max(S[0] - S[1], 0)"},
+        {"payoff": lambda spots: (spots[0] - spots[1]).clip(0)},
+        {"payoff": "call", "on": "mean", "weights": [1, -1], "strike": 0},
+    ],
+    ids=["formula", "function", "weights"],
+)
+def test_an_exchange_option_with_a_term_structure_for_each_asset(terms):
+    """Margrabe's formula needs only the total variance of the ratio."""
+    curves = [{"until": [0.4, 2], "value": [0.5, 0.1]}, {"until": [0.7, 1], "value": [0.2, 0.3]}]
+    model = px.BlackScholes(spot=100, volatility=curves, rate={"until": [0.5, 1], "value": [0, 0.1]}, correlation=0.6)
+    first, second = np.array([0.5, 0.1, 0.1]), np.array([0.2, 0.2, 0.3])
+    spread = np.sqrt([0.4, 0.3, 0.3] @ (first**2 + second**2 - 1.2 * first * second))
+    assert_price(px.price(px.Option(**terms, maturity=1), model), 100 * (2 * norm.cdf(spread / 2) - 1))
+
+
+def test_a_borrowing_rate_prices_a_call_at_that_rate():
+    """A call's hedge always borrows."""
+    model = px.BlackScholes(spot=100, volatility=0.2, rate=0.01, borrow_rate=0.06)
+    quote = px.price(px.Option("call", strike=100, maturity=1), model)
+    value, *greeks = black_scholes("call", 100, 100, 1, 0.2, 0.06)
+    assert_price(quote, value)
+    assert_greeks(quote, greeks)
+
+
+def heston_call(spot=100.0, v0=0.04, xi=1.0):
+    today = ql.Settings.instance().evaluationDate
+    rate, dividend = (ql.YieldTermStructureHandle(ql.FlatForward(today, r, ql.Actual365Fixed())) for r in (0.03, 0.01))
+    process = ql.HestonProcess(rate, dividend, ql.QuoteHandle(ql.SimpleQuote(spot)), v0, 1.0, 0.09, xi, -0.7)
+    option = ql.VanillaOption(ql.PlainVanillaPayoff(ql.Option.Call, 100), ql.EuropeanExercise(today + 730))
+    option.setPricingEngine(ql.AnalyticHestonEngine(ql.HestonModel(process)))
+    return option.NPV()
+
+
+@pytest.mark.parametrize("xi", [1.0, 0.0], ids=["Feller fails", "no vol-of-vol"])
+def test_heston(xi):
+    model = px.Heston(spot=100, rate=0.03, dividend=0.01, v0=0.04, kappa=1, theta=0.09, xi=xi, rho=-0.7)
+    quote = px.price(px.Option("call", strike=100, maturity=2), model, rtol=2e-3)
+    low, value, high = (heston_call(spot, xi=xi or 1e-5) for spot in (99.5, 100, 100.5))
+    vega = (heston_call(v0=0.201**2, xi=xi or 1e-5) - heston_call(v0=0.199**2, xi=xi or 1e-5)) / 0.002
+    assert_price(quote, value)
+    assert_greeks(quote, (high - low, 4 * (high - 2 * value + low), vega), within=(0.01, 0.1, 0.1))
+
+
+def test_lifted_heston():
+    def model(v0):
+        return px.LiftedHeston(spot=100, rate=0, v0=v0, kappa=1, theta=0.05, xi=0.4, rho=-0.6, factors=8, hurst=0.15, ratio=4)
+
+    quote = px.price(px.Option("call", strike=105, maturity=0.5), model(0.04), rtol=4e-3)
+    low, value, high = (known_prices.lifted_call(model(root**2), 105, 0.5) for root in (0.19, 0.2, 0.21))
+    assert_price(quote, value)
+    assert quote.vega[0] == pytest.approx((high - low) / 0.02, rel=0.03)
+
+
+def test_scenarios_come_from_a_fit_that_agrees_with_the_quote():
+    quote = px.price(px.Option("call", strike=100, maturity=1), px.BlackScholes(spot=100, volatility=0.2, rate=0.05), spread=0.4)
+    spots = np.array([60, 80, 100, 140.0])
+    assert quote(0, 100) == pytest.approx(quote.value, rel=1e-5)
+    for t in (0, 0.5):
+        np.testing.assert_allclose(quote(t, spots), [black_scholes("call", s, 100, 1 - t, 0.2, 0.05)[0] for s in spots], atol=0.05)
+    assert not quote.exercise(0.5, spots).any()
