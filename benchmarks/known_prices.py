@@ -44,7 +44,9 @@ def _convolved(
         spread = volatility * length**0.5
         reach = int((8 * spread + abs(drift) * length) / step) + 2
         weights = np.exp(-(((step * np.arange(reach, -reach - 1, -1) - drift * length) / spread) ** 2) / 2)
-        held = signal.fftconvolve(np.pad(value, reach, "edge"), weights / weights.sum(), "valid") * np.exp(-rate * length)
+        held = signal.fftconvolve(np.pad(value, reach, "edge"), weights / weights.sum(), "valid") * np.exp(
+            -rate * length
+        )
         value = np.maximum(held, payoff) if t in dates else held
     low, middle, high = value[count - 4 : count + 5 : 4]
     return np.array([middle, (high - low) / (8 * step), (high - 2 * middle + low) / (4 * step) ** 2])
@@ -98,7 +100,11 @@ def draw(number: int) -> tuple[px.Option, px.BlackScholes, Callable[[], Known]]:
     random = np.random.default_rng(number)
     exercise = ("european", "bermudan", "american")[number % 3]
     payoff = ("put", "call", "digital-put", "put", "digital-call")[number % 5]
-    d, maturity, scale = int(random.choice([1, 1, 3, 10, 30])), 10 ** random.uniform(-1.3, 0.6), 10 ** random.uniform(-3, 4)
+    d, maturity, scale = (
+        int(random.choice([1, 1, 3, 10, 30])),
+        10 ** random.uniform(-1.3, 0.6),
+        10 ** random.uniform(-3, 4),
+    )
     model = px.BlackScholes(
         spot=scale * random.uniform(0.9, 1.1, d),
         volatility=random.uniform(0.1, 0.6, d),

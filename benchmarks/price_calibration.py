@@ -14,7 +14,10 @@ GREEKS = ("delta", "gamma", "vega")
 def calibrate(*, count: int = 30, first: int = 0, stride: int = 1, max_seconds: float = 40) -> None:
     """Price drawn trades at the default tolerance. Each Greek shows its true and its reported relative error."""
     warnings.simplefilter("ignore", px.ToleranceWarning)
-    print(f"{'':4}{'trade':22}{'d':>3}{'steps':>6}{'seconds':>8}{'error/value':>12}{'miss/error':>11}", *(f"{name:>13}" for name in GREEKS))
+    print(
+        f"{'':4}{'trade':22}{'d':>3}{'steps':>6}{'seconds':>8}{'error/value':>12}{'miss/error':>11}",
+        *(f"{name:>13}" for name in GREEKS),
+    )
     rows = []
     for number in range(first, first + count * stride, stride):
         option, model, reference = draw(number)
@@ -34,9 +37,9 @@ def calibrate(*, count: int = 30, first: int = 0, stride: int = 1, max_seconds: 
         )
     misses, seconds, converged, *greeks = np.array(rows).T
     print(f"covered {np.sum(abs(misses) <= 1)} of {count}; worst miss {abs(misses).max():.2f} errors")
-    print(f"{converged.sum():.0f} reached the tolerance; seconds: median {np.median(seconds):.1f}, most {seconds.max():.1f}")
+    print(f"{converged.sum():.0f} converged; seconds: median {np.median(seconds):.1f}, most {seconds.max():.1f}")
     for name, off, reported in zip(GREEKS, greeks[::2], greeks[1::2], strict=True):
-        print(f"{name}: median {np.median(off):.2%}, worst {off.max():.2%}, {np.sum(off <= reported + 1e-3)} within their error")
+        print(f"{name}: median {np.median(off):.2%}, worst {off.max():.2%}, {np.sum(off <= reported + 1e-3)} covered")
 
 
 if __name__ == "__main__":

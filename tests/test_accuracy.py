@@ -89,6 +89,12 @@ def test_awkward_problems_end_with_the_right_value(changes, value):
     assert_holds(px.solve(line(**changes), **({"rtol": 0.01} if abs(value) > 0.1 else {})), value)
 
 
+def test_a_finer_grid_keeps_the_terminal_function():
+    """The drift's path differs a little between grids, and the terminal function must not move with it."""
+    process = px.Diffusion(lambda t, x: 12 * t**3, 0.1)
+    assert_holds(px.solve(line(process=process, terminal=lambda x: x[0]), atol=2e-5), 3)
+
+
 def test_a_blow_up_names_its_time():
     with pytest.raises(px.SolverError, match=r"blows up near t = (1|0.99|1.0[0-4])\b"):
         px.solve(line(terminal=lambda x: 1.0, driver=lambda t, x, y, z: y**2, horizon=2))

@@ -47,6 +47,62 @@ def test_from_an_example_to_values_at_points(run, tmp_path):
     assert (row["id"], float(row["du/dx2"])) == ("'=1+1", pytest.approx(near["gradient"][1]))
 
 
+def test_from_a_trade_to_scenarios(run, tmp_path):
+    run("examples", "max-call")
+    status, out, _ = run(
+        "price", "max-call.toml", "--rtol", 5e-3, "--json", "--spread", 0.3, "--save", "q.npz", "--plot", "q.png"
+    )
+    quote = json.loads(out)
+    assert status == 0
+    assert quote["lower"] < 26.174  # the interval of Becker, Cheridito and Jentzen (2019)
+    assert quote["upper"] > 26.138
+    assert [len(quote[name]) for name in ("delta", "gamma", "vega", "exercise_probabilities")] == [5, 5, 5, 9]
+    assert matplotlib.image.imread(tmp_path / "q.png").std() > 0.05
+
+    (tmp_path / "p.csv").write_text("t,S1,S2,S3,S4,S5\n0,90,90,90,90,90\n0,130,70,130,70,100\n1,170,90,90,90,90\n")
+    low, wide, leader = json.loads(run("eval", "q.npz", "p.csv", "--json")[1])
+    assert low["value"] == pytest.approx(16.64, abs=0.15)  # from the same paper
+    assert (wide["inside"], wide["exercise"], leader["exercise"]) == (True, False, True)
+    assert (leader["value"], *leader["gradient"]) == pytest.approx([70, 1, 0, 0, 0, 0], abs=1e-4)
+
+
+def test_a_european_quote_reads_as_text(run, examples):
+    status, out, _ = run("price", examples / "basket-call.toml")
+    assert status == 0
+    assert float(out.split()[1]) == pytest.approx(28.00737, abs=0.04)
+    assert [line.split()[0] for line in out.splitlines()] == ["value", "error", "delta", "gamma", "vega", "method"]
+
+
+def test_a_comparison_keeps_every_run_and_repeats_none(run, examples, tmp_path):
+    arguments = "compare", examples / "bounded.toml", "--methods", "dbdp1", "rdbdp-bis", "--steps", 10, "--seeds", 1
+    status, out, _ = run(*arguments)
+    text = (tmp_path / "comparison/runs.csv").read_text()
+    good, refused = csv.DictReader(text.splitlines())
+    assert (status, good["status"], refused["status"]) == (0, "ok", "refused")
+    assert 0.01 < abs(float(good["miss"])) <= float(good["y_error"]) < 0.2
+    assert 0.01 < float(good["z_error"]) < 0.2
+    assert "| dbdp1 " in out
+    assert (tmp_path / "comparison/errors.png").exists()
+    run(*arguments)
+    assert (tmp_path / "comparison/runs.csv").read_text() == text
+
+
+def test_a_table_is_made_from_the_runs_that_are_kept(run, tmp_path):
+    exact, rows = 1.3775826, ["problem,method,steps,seed,status,value,error,miss,y_error,z_error,seconds,message"]
+    for seed, miss in enumerate([0.003, -0.004]):
+        rows += [
+            f"unbounded-1,{method},{seed},ok,{exact + miss},,{miss},,,5,"
+            for method in ("dbdp1,120", "dbdp2,120", "backward,")
+        ]
+        rows += [f"unbounded-1,deep-bsde,120,{seed},failed,,,,,,5,diverged"]
+    (tmp_path / "table-6.csv").write_text("\n".join(rows) + "\nunbounded-1,dbdp1,120,2,ok,1.3")
+    status, out, _ = run("reproduce", "Table6", "--runs", 2, "--out", ".")
+    first, _, failed, _ = ([cell.strip() for cell in line.split("|")[2:-1]] for line in out.strip().splitlines()[4:])
+    assert status == 0
+    assert first == ["dbdp1", "120", "1.372000 ± 3.0e-03", "6.3e-03", "1.377083 ± 4.9e-03", "3.5e-03", "5"]
+    assert failed[4] == "failed"
+
+
 def test_the_work_limit_exits_3_with_a_readable_value(run, examples):
     status, out, err = run("solve", examples / "kinetic.toml", "--atol", 1e-9, "--max-seconds", 0, "--steps", 6)
     assert status == 3
@@ -74,6 +130,10 @@ def test_a_blow_up_exits_1_with_no_value(run, tmp_path):
         (["solve", "hjb.toml", "--save", "hjb.toml"], "would overwrite"),
         (["solve", "hjb.toml", "--save", "nowhere/s.npz"], "folder that exists"),
         (["solve", "hjb.toml", "--plot", "s.doc"], ".png"),
+        (["solve", "hjb.toml", "--method", "dbdp1", "--rtol", "1e-3"], "no tolerance unless"),
+        (["solve", "hjb.toml", "--method", "deep-bsde", "--save", "s.npz"], "use backward or dbdp1"),
+        (["price", "hjb.toml"], "use `parabolax solve`"),
+        (["reproduce", "table-12"], "did you mean 'table-"),
         (["eval", "hjb.toml", "hjb.toml"], "not a Parabolax solution"),
         (["examples", "hbj"], "did you mean 'hjb'"),
     ],

@@ -52,7 +52,17 @@ def test_one_asset(payoff):
         (5000, 5200, 1, 0.2, 0.05),
         (100, 100, 10, 1.5, 0.05),
     ],
-    ids=["tiny volatility", "negative rate", "hours", "deep in", "far out", "never pays", "tiny", "large", "heavy tail"],
+    ids=[
+        "tiny volatility",
+        "negative rate",
+        "hours",
+        "deep in",
+        "far out",
+        "never pays",
+        "tiny",
+        "large",
+        "heavy tail",
+    ],
 )
 def test_edge_cases(case):
     spot, strike, maturity, volatility, rate = case
@@ -124,7 +134,9 @@ def test_heston(xi):
 
 def test_lifted_heston():
     def model(v0):
-        return px.LiftedHeston(spot=100, rate=0, v0=v0, kappa=1, theta=0.05, xi=0.4, rho=-0.6, factors=8, hurst=0.15, ratio=4)
+        return px.LiftedHeston(
+            spot=100, rate=0, v0=v0, kappa=1, theta=0.05, xi=0.4, rho=-0.6, factors=8, hurst=0.15, ratio=4
+        )
 
     quote = px.price(px.Option("call", strike=105, maturity=0.5), model(0.04), rtol=4e-3)
     low, value, high = (known_prices.lifted_call(model(root**2), 105, 0.5) for root in (0.19, 0.2, 0.21))
@@ -133,9 +145,13 @@ def test_lifted_heston():
 
 
 def test_scenarios_come_from_a_fit_that_agrees_with_the_quote():
-    quote = px.price(px.Option("call", strike=100, maturity=1), px.BlackScholes(spot=100, volatility=0.2, rate=0.05), spread=0.4)
+    quote = px.price(
+        px.Option("call", strike=100, maturity=1), px.BlackScholes(spot=100, volatility=0.2, rate=0.05), spread=0.4
+    )
     spots = np.array([60, 80, 100, 140.0])
     assert quote(0, 100) == pytest.approx(quote.value, rel=1e-5)
     for t in (0, 0.5):
-        np.testing.assert_allclose(quote(t, spots), [black_scholes("call", s, 100, 1 - t, 0.2, 0.05)[0] for s in spots], atol=0.05)
+        np.testing.assert_allclose(
+            quote(t, spots), [black_scholes("call", s, 100, 1 - t, 0.2, 0.05)[0] for s in spots], atol=0.05
+        )
     assert not quote.exercise(0.5, spots).any()

@@ -8,7 +8,7 @@ import parabolax as px
 from parabolax.equation.grid import Grid
 from parabolax.equation.paths import draw, merged
 from parabolax.learning.network import initial
-from parabolax.methods.backward.expectation import expectations
+from parabolax.methods.backward.expectation import expectations, handed_back
 from parabolax.methods.backward.survey import survey
 from parabolax.runtime import Seed, on_device
 
@@ -19,11 +19,18 @@ ROOT = np.random.default_rng(0).normal(size=(D, D))
 def estimates(terminal, rank):
     """Of E terminal(1/2 + W(1)), by rank and path."""
     equation = px.Problem(process=px.Diffusion(), terminal=terminal, start=np.full(D, 0.5), horizon=1).equation
-    grid = Grid.graded(equation.process, 1, 1, 1)
+    grid = Grid.graded(equation.process, np.ones(1), 1)
     found = survey(on_device(equation), grid, PATHS, SEED)
-    network = on_device(initial(found.frame_at(0, equation.start), found.whitening, 32, SEED.generator()))
+    network = on_device(
+        initial(found.frames(grid.times, [equation.start] * 2)[-1], found.whitening, 32, 1, SEED.generator())
+    )
     x, noise = np.full((PATHS, D), 0.5), draw(SEED / 1, equation.process, PATHS)
-    return np.array([each.value for each in expectations(equation, network, 0.0, grid.transitions[0], x, noise, rank)])
+    return np.array(
+        [
+            each.value
+            for each in expectations(handed_back(equation, grid, 1, network), grid.transitions[0], x, noise, rank)
+        ]
+    )
 
 
 @pytest.mark.parametrize(

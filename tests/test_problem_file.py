@@ -55,7 +55,8 @@ def test_every_example_is_a_problem(examples):
         ({"tail": '[let]\na = "b"\nb = 1'}, "let.a: unknown name 'b'"),
         ({"tail": "[let]\nd = 1"}, "'d' is reserved"),
         ({"tail": '[let]\na = 1\ndriver = "y"'}, "'driver' stands under"),
-        ({"obstacle": '"0"'}, "obstacle"),
+        ({"dates": "4"}, "there is no obstacle"),
+        ({"obstacle": '"y"'}, "obstacle cannot depend on 'y'"),
         ({"encoding": "utf-16"}, "UTF-8"),
     ],
 )

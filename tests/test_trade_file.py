@@ -62,7 +62,12 @@ def test_bad_input_names_its_cause(model, option, message):
 
 
 def test_letter_case_does_not_matter():
-    option, model = from_tables({"Model": {"TYPE": "Black_Scholes", "Spot": 1, "volatility": 0.2, "rate": 0}, "OPTION": OPTION | {"payoff": "Digital Call"}})
+    option, model = from_tables(
+        {
+            "Model": {"TYPE": "Black_Scholes", "Spot": 1, "volatility": 0.2, "rate": 0},
+            "OPTION": OPTION | {"payoff": "Digital Call"},
+        }
+    )
     assert (option.payoff, model.type) == ("digital-call", "black-scholes")
 
 
@@ -79,7 +84,11 @@ def test_letter_case_does_not_matter():
 def test_a_correlation_file_beside_the_trade(text, tmp_path):
     (tmp_path / "c.csv").write_text(text, encoding="utf-8")
     document = tables({"correlation": "c.csv"}, {})
-    lines = [line for name, table in document.items() for line in (f"[{name}]", *(f"{k} = {json.dumps(v)}" for k, v in table.items()))]
+    lines = [
+        line
+        for name, table in document.items()
+        for line in (f"[{name}]", *(f"{k} = {json.dumps(v)}" for k, v in table.items()))
+    ]
     (tmp_path / "t.toml").write_text("\n".join(lines), encoding="utf-8")
     expected = [[1, 0.5, 0.25], [0.5, 1, -0.125], [0.25, -0.125, 1]]
     np.testing.assert_array_equal(px.read_trade(tmp_path / "t.toml")[1].correlation, expected)

@@ -15,42 +15,70 @@ if TYPE_CHECKING:
     from parabolax.finance.option import Option
     from parabolax.finance.pricing import price
     from parabolax.finance.quote import Quote
+    from parabolax.learning.perceptron import Perceptron
+    from parabolax.learning.training import Schedule
     from parabolax.methods.backward import Backward
+    from parabolax.methods.method import Supports
+    from parabolax.methods.published.dbdp import DBDP1, DBDP2
+    from parabolax.methods.published.deep_bsde import DeepBSDE
+    from parabolax.methods.published.reflected import RDBDP, RDBDPBis
+    from parabolax.methods.published.scheme import Scheme
     from parabolax.solution import Solution
-    from parabolax.solver import solve
+    from parabolax.solving.entry import solve
+    from parabolax.studies.comparison import compare
 
 # Importing JAX takes a second, which `parabolax --help` must not pay.
 _HOMES = {
     "Backward": "methods.backward",
     "BlackScholes": "finance.models",
+    "DBDP1": "methods.published.dbdp",
+    "DBDP2": "methods.published.dbdp",
+    "DeepBSDE": "methods.published.deep_bsde",
     "Diffusion": "equation.processes.diffusion",
     "Heston": "finance.models",
     "LiftedHeston": "finance.models",
     "Option": "finance.option",
+    "Perceptron": "learning.perceptron",
     "Problem": "equation.problem",
     "Quote": "finance.quote",
+    "RDBDP": "methods.published.reflected",
+    "RDBDPBis": "methods.published.reflected",
+    "Schedule": "learning.training",
+    "Scheme": "methods.published.scheme",
     "Solution": "solution",
+    "Supports": "methods.method",
+    "compare": "studies.comparison",
     "load": "files.stored",
     "price": "finance.pricing",
     "read_problem": "files.problems",
     "read_trade": "files.trade_file",
-    "solve": "solver",
+    "solve": "solving.entry",
 }
 
 __all__ = [
+    "DBDP1",
+    "DBDP2",
+    "RDBDP",
     "Backward",
     "BlackScholes",
+    "DeepBSDE",
     "Diffusion",
     "Heston",
     "InputError",
     "LiftedHeston",
     "Option",
     "OutsideRegionWarning",
+    "Perceptron",
     "Problem",
     "Quote",
+    "RDBDPBis",
+    "Schedule",
+    "Scheme",
     "Solution",
     "SolverError",
+    "Supports",
     "ToleranceWarning",
+    "compare",
     "load",
     "price",
     "read_problem",

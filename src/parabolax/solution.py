@@ -27,23 +27,23 @@ class Result:
     """A value with its error, and what it took."""
 
     value: float
-    error: float  # the half-width of a 95% interval for the exact value
-    lower: float = field(repr=False)  # of that interval, or of what is possible, whichever is higher
+    error: float | None  # the half-width of a 95% interval for the exact value; a published scheme may have none
+    lower: float | None = field(repr=False)  # of that interval, or of what is possible, whichever is higher
     error_parts: dict[str, float] = field(repr=False)
-    tolerance: float = field(repr=False)  # the error that was aimed at
+    tolerance: float | None = field(repr=False)  # the error that was aimed at
     method: str
     steps: int
     seconds: float
     history: np.ndarray = field(repr=False)  # rows of seconds, value and error
 
     @property
-    def upper(self) -> float:
-        return self.value + self.error
+    def upper(self) -> float | None:
+        return None if self.error is None else self.value + self.error
 
     @property
     def converged(self) -> bool:
         """False if the work limit came before the tolerance."""
-        return self.error <= self.tolerance
+        return self.error is None or self.tolerance is None or self.error <= self.tolerance
 
     def shortfall(self) -> str:
         """Why a solution has not converged."""
@@ -64,10 +64,15 @@ class Result:
 class Solution(Result):
     """`value`, `error` and `gradient` are at (0, start). Call it for u anywhere in the region that was solved."""
 
-    gradient: np.ndarray = field(repr=False)
-    gradient_error: np.ndarray = field(repr=False)  # of each component, from sampling alone
+    gradient: np.ndarray | None = field(repr=False)  # a published scheme has none if the noise is degenerate
+    gradient_error: np.ndarray | None = field(repr=False)  # of each component, from sampling alone
     problem: Problem = field(repr=False)
     surface: Surface = field(repr=False)
+    has_surface: bool = field(default=True, repr=False)
+
+    def require_surface(self) -> None:
+        if not self.has_surface:
+            raise InputError(f"{self.method} gives u at the start only; to evaluate or save it elsewhere, use backward")
 
     def evaluate(self, t: Any, x: Any) -> Values:
         """The value, the gradient and whether each point is inside the region that was solved.
@@ -87,6 +92,7 @@ class Solution(Result):
 
     def at(self, t: Any, x: Any) -> Readings:
         """All that `evaluate` and `exercise` give."""
+        self.require_surface()
         t, x, d = numbers("t", t), numbers("x", x), self.problem.dimension
         if d == 1 and x.ndim < 2 and x.shape != (1,):
             x = x[..., None]

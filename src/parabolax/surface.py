@@ -51,7 +51,7 @@ class Surface:
     @property
     def double(self) -> bool:
         """Whether it is computed in double precision."""
-        return self.fit.networks[0].heads.dtype == np.float64 if self.fit else self.equation.double
+        return self.fit.networks[0].frame.scale.dtype == np.float64 if self.fit else self.equation.double
 
     @property
     def times(self) -> np.ndarray:

@@ -60,11 +60,11 @@ class Correction:
     @property
     def remainder(self) -> Remainder:
         """All that the fit's error leaves in the value."""
-        return Remainder(*np.add(self._curvature, self.gap.remainder())) if self.gap else self._curvature
+        return Remainder(*np.add(self._curvature, self.duality))
 
     @property
-    def gap_error(self) -> float:
-        return self.gap.remainder().error if self.gap else 0.0
+    def duality(self) -> Remainder:
+        return self.gap.remainder(QUANTILE * self._standard_errors()[0]) if self.gap else Remainder(0, 0, 0)
 
     @property
     def size(self) -> float:
@@ -130,7 +130,8 @@ class Correction:
 
     def is_probing_cheaper(self) -> bool:
         """Whether a batch of twins would cut the error by more than a batch of paths would, for its cost."""
-        unsure, sampling = self.remainder.error - self.remainder.settled, QUANTILE * self._standard_errors()[0]
+        sampling = QUANTILE * self._standard_errors()[0]
+        unsure = self._curvature.error - self._curvature.settled + (self.gap.unsure(sampling) if self.gap else 0)
         return unsure * self.batches * self.batch_cost > sampling * self.probes * self.walker.cost(self.rank)
 
     def probe_further(self) -> None:

@@ -5,6 +5,7 @@ the obstacle. Along one path the gap is then a maximum of sums of the fit's defe
 expectation is a mean over copies of the path. Noise in that mean can only raise the bound.
 """
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -32,11 +33,17 @@ class Gap:
         self._samples = np.concatenate([self._samples, *parallel(self._gaps, walks)], axis=1)
         self.batches += count
 
-    def remainder(self) -> Remainder:
-        """The value lies between the rule's own and that plus the gap."""
+    def remainder(self, sampling: float) -> Remainder:
+        """The value lies between the rule's own, which has this sampling error, and that plus the gap."""
         mean, margin = self._samples[0].mean(), self._margin()
+        high = mean + math.hypot(margin, sampling) - sampling  # the two samples are independent
         noise = self._noise() if self._copies < _MAX_COPIES else 0
-        return Remainder((mean + margin) / 2, (mean + margin) / 2, max(mean - margin - noise, 0) / 2)
+        return Remainder(high / 2, high / 2, max(mean - margin - noise, 0) / 2)
+
+    def unsure(self, sampling: float) -> float:
+        """Twice what the remainder's error would lose, at its present pace, from as many batches again."""
+        margin, noise = self._margin(), max(self._noise(), 0) * (self._copies < _MAX_COPIES)
+        return (margin**2 / (math.hypot(margin, sampling) or 1) + noise / 2) / 2
 
     def _margin(self) -> float:
         """A sample in which no path has a gap still leaves room for one, as large as a path's summed defects."""

@@ -21,7 +21,7 @@ from parabolax.methods.backward.plan import Plan
 
 _FIRST_DATES = 8
 _RETRIES = 4  # rungs that may be too coarse for the driver
-_SAY = np.array([2, 1.3, 0.5])  # about how much of each rung's error reaches the result
+_SAY = np.array([2, 1.7, 0.7])  # about how much of each rung's error reaches the result
 
 
 @dataclass
@@ -45,11 +45,11 @@ class Ladder:
             top = [rung.reach(lambda *_, aim=aim: aim) for rung, aim in zip(self._rungs, aims, strict=True)]
             if spent == self.job.budget.spent and np.isfinite(aims).all():  # no rung can do better
                 return self._extrapolated(top)[0]
-            held, settled = self._extrapolated(top)
+            held, settled, likely = self._extrapolated(top)
             error, goal = held.estimate.error, self.job.tolerance.goal(held.estimate.value, held.size)
             if self.job.is_done(held.estimate, goal):
                 return held
-            if settled > goal / 2 and self._can_climb():
+            if max(settled, likely) > 0.45 * goal and self._can_climb():
                 self._climb()
                 aims = np.full(3, np.inf)
                 continue
@@ -78,15 +78,15 @@ class Ladder:
             self._rungs = [rung, *self._rungs[:2]]
         self._known = rung.known
 
-    def _extrapolated(self, top: list[Correction]) -> tuple[Held, float]:
-        """Also gives the part of the error that only a higher rung would remove."""
+    def _extrapolated(self, top: list[Correction]) -> tuple[Held, float, float]:
+        """Also gives the error that only a higher rung would remove: as far as it is sure, and as is likely."""
         assert self._known is not None
         # A rule that watches for a jump only on dates overshoots it by the square root of their spacing.
         order = 0.5 if self._known.survey.obstacle_roughness is Roughness.JUMP else 1
         weights = extrapolation.combinations(order)
         value, sampling, _, network, rounding = np.array([each.estimate() for each in top]).T
         # A rule's own value is much nearer the truth than its dual bound, so it is what shows the convergence.
-        own = value - [each.gap.remainder().shift if each.gap else 0 for each in top]
+        own = value - [each.duality.shift for each in top]
         means, noises = weights @ own, np.sqrt(weights**2 @ sampling**2) / QUANTILE
         estimate = Estimate(
             value=weights[0] @ value,
@@ -96,11 +96,14 @@ class Ladder:
             rounding=rounding[0],
         )
         settled = extrapolation.settled_time_step_error(order, means, noises)
+        # Noise hides the disagreement long after what was added has shown how large it usually is.
+        usual = min(0.6 * abs(means[1]) / top[0].walker.grid.steps ** 0.5, abs(means[2]) + 2 * noises[2])
+        likely = extrapolation.settled_time_step_error(order, np.array([0, means[1], usual]), np.zeros(3))
         if value[0] < self.payoff:
             # Exercise at once. More dates could change that only near the boundary, where some paths go on.
             going = np.mean(top[0].probe.points[1][-1] > 0) if top[0].gap else 1
-            settled = min(4 * going, 1) * max(abs(own[0] - own[1:]) / [1, 4])
+            settled = likely = min(4 * going, 1) * max(abs(own[0] - own[1:]) / [1, 4])
             estimate = top[0].estimate().moved_to(self.payoff)._replace(time_step=settled)
         walkers = [(weight, each.walker) for weight, each in zip(weights[0, :2], top, strict=False)]
         held = Held(Estimate(*map(float, estimate)), top[0].size, walkers, self._known.survey)
-        return held, min(settled, estimate.time_step)
+        return held, min(settled, estimate.time_step), likely

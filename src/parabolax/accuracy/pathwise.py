@@ -110,7 +110,7 @@ def _pull_back(transition: Transition, x: Array, noise: Noise, later: Array) -> 
 def _driver_slopes(
     equation: Equation, t: float, x: Array, fitted: Evaluation, carried: Array, sums: Array, scale: Array
 ) -> tuple[Array, Array, Array]:
-    """The gradient of velocity . carried + rate * sums, but for the Hessian's part: where to probe that, and how far."""
+    """The gradient of velocity . carried + rate * sums, but for the Hessian's part: where to probe it, and how far."""
 
     def effect(x: Array, y: Array, gradient: Array, carried: Array, total: Array) -> Array:
         driver = equation.linearise(jnp.asarray(t), x, y, gradient)

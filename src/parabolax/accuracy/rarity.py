@@ -22,7 +22,7 @@ class Rarity(NamedTuple):
 
 
 def rarity(equation: Equation, ends: np.ndarray, values: np.ndarray) -> Rarity:
-    """Stretch the end points about their centre, the first, until enough leave the constant, and read the Gaussian tail."""
+    """Stretch the end points about the first, their centre, till enough leave the constant, and read the tail."""
     usual = np.median(values)
     for stretch in _STRETCHES:
         changes = abs(np.asarray(terminal(equation, ends[0] + stretch * (ends - ends[0]))[0]) - usual)

@@ -163,7 +163,7 @@ class Refinement:
         )
         # If sampling has gone on longer than expected, expect as much again.
         remaining = max(correction.batches_needed(room) - correction.batches, correction.batches / 2)
-        afresh = correction.batches_needed(max(0.8 * goal - correction.gap_error, room))
+        afresh = correction.batches_needed(max(0.8 * goal - correction.duality.error, room))
         order = math.log2(max(correction.halving_gain(), 1))
 
         def work(factor: float) -> float:
@@ -177,7 +177,7 @@ class Refinement:
         # A finer grid often mends the network's part too, so wait and see.
         if biased and network > goal / 4 and better.steps < 2 * plan.steps:
             return better.stronger()
-        poor = correction.fit_share() > 0.4 or correction.gap_error > goal / 3
+        poor = correction.fit_share() > 0.4 or correction.duality.error > goal / 3
         if poor and work(1) > 4 * better.stronger().cost and better.steps < 2 * plan.steps:
             return better.stronger()
         return better

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
+from parabolax.cli.compare import compare
 from parabolax.cli.evaluate import evaluate
 from parabolax.cli.examples import examples
 from parabolax.cli.price import price
+from parabolax.cli.reproduce import reproduce
 from parabolax.cli.solve import solve
 from parabolax.errors import InputError, SolverError
 
@@ -20,6 +22,8 @@ app = App(
 app.command(solve)
 app.command(price)
 app.command(evaluate, name="eval")
+app.command(compare)
+app.command(reproduce)
 app.command(examples)
 
 

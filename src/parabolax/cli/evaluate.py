@@ -24,7 +24,8 @@ def evaluate(
     solution
         A file from `parabolax solve --save` or `parabolax price --save`.
     points
-        A table with the columns t, x1 … xd; for a trade t, S or S1 … Sd, and v under Heston. Other columns pass through.
+        A table with the columns t, x1 … xd; for a trade t, S or S1 … Sd, and v under Heston.
+        Other columns pass through.
     as_json
         Print a JSON list, with an object for each row.
     """

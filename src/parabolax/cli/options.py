@@ -14,9 +14,11 @@ from parabolax.cli import report
 from parabolax.errors import InputError, ToleranceWarning
 
 if TYPE_CHECKING:
+    from parabolax.equation.problem import Problem
     from parabolax.finance.quote import Quote
     from parabolax.solution import Solution
 
+MethodName = Literal["backward", "dbdp1", "dbdp2", "rdbdp", "rdbdp-bis", "deep-bsde"]
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
@@ -43,11 +45,13 @@ class Options:
         Write the solution to this .npz file, for `parabolax eval`.
     plot
         Draw the solution in this .png, .svg or .pdf file.
+    verify
+        Measure a published scheme's error, against a corrected value that meets the tolerance.
     json
         Print one JSON object.
     """
 
-    method: Literal["backward"] | None = None
+    method: MethodName | None = None
     steps: int | None = None
     rtol: float | None = None
     atol: float | None = None
@@ -55,6 +59,7 @@ class Options:
     max_seconds: float | None = None
     save: Path | None = None
     plot: Path | None = None
+    verify: Annotated[bool, Parameter(negative=())] = False
     json: Annotated[bool, Parameter(negative=())] = False
 
     def check_outputs(self, source: Path) -> None:
@@ -63,11 +68,13 @@ class Options:
             raise InputError(f"--plot {self.plot}: the name must end in one of {', '.join(_PICTURES)}")
         check_writable({"--save": self.save, "--plot": self.plot}, source)
 
-    def run(self, compute: Callable[..., "Solution | Quote"]) -> int:
+    def run(self, problem: "Problem", compute: Callable[..., "Solution | Quote"]) -> int:
         """Call `compute(method, **options)`, show and keep its result, and give the exit status."""
-        import parabolax as px
+        from parabolax.methods.catalogue import METHODS, require_fit
 
-        method = px.Backward(self.steps) if self.method or self.steps is not None else None
+        method = METHODS[self.method or "backward"](self.steps) if self.method or self.steps is not None else None
+        if method:
+            require_fit(method, problem, surface=bool(self.save or self.plot))
         options: dict[str, Any] = {
             "rtol": self.rtol,
             "atol": self.atol,
@@ -75,7 +82,7 @@ class Options:
             "max_seconds": self.max_seconds,
         }
         with report.progress_bar() as progress, warnings.catch_warnings(action="ignore", category=ToleranceWarning):
-            result = compute(method, **options, progress=progress)
+            result = compute(method, **options, verify=self.verify, progress=progress)
         # The result comes first, so that a full disk does not lose it.
         print(report.as_json(result) if self.json else report.as_text(result), flush=True)
         if self.save:

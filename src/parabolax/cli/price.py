@@ -20,5 +20,7 @@ def price(trade: Path, /, *, spread: float = 0.0, options: Options = DEFAULTS) -
     options.check_outputs(trade)
     use_compilation_cache()
     import parabolax as px
+    from parabolax.finance.trade import Trade
 
-    return options.run(partial(px.price, *px.read_trade(trade), spread=spread))
+    terms = px.read_trade(trade)
+    return options.run(Trade(*terms, spread).problem, partial(px.price, *terms, spread=spread))

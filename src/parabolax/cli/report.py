@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from parabolax.finance.quote import Quote
     from parabolax.solution import Solution
+    from parabolax.studies.comparison import Run
 
 _SHOWN = 6  # components of the gradient
 
@@ -56,23 +57,29 @@ def as_text(result: "Solution | Quote") -> str:
     # Two digits of the error, and the value to the same place.
     digits = max(1, 2 + math.floor(math.log10(abs(value))) - math.floor(math.log10(error))) if value and error else 7
     rows = {
-        "value": f"{value:#.{digits}g} ± {error:.2g} (95%)",
-        "error": ", ".join(f"{name.replace('_', ' ')} {part:.2g}" for name, part in result.error_parts.items()),
+        "value": f"{value:#.{digits}g}" + ("" if error is None else f" ± {error:.2g} (95%)"),
+        "error": ", ".join(f"{name.replace('_', ' ')} {part:.2g}" for name, part in result.error_parts.items())
+        or "unknown; --verify measures it",
     }
-    if isinstance(result, Quote):
-        for name in ("delta", "gamma", "vega"):
-            rows[name] = _listed(getattr(result, name), f" (± {getattr(result, f'{name}_error').max():.2g})")
-    else:
-        rows["gradient"] = _listed(result.gradient)
+    for name in ("delta", "gamma", "vega") if isinstance(result, Quote) else ("gradient",):
+        if (numbers := getattr(result, name)) is not None:
+            errors = getattr(result, f"{name}_error") if isinstance(result, Quote) else None
+            rows[name] = _listed(numbers, "" if errors is None else f" (± {errors.max():.2g})")
     if result.problem.obstacle is not None:
         dates, chances = result.exercise_probabilities()
         early = chances[dates < result.problem.horizon].sum()
-        rows["bounds"] = f"{result.lower:#.{digits}g} to {result.upper:#.{digits}g}"
+        if error is not None:
+            rows["bounds"] = f"{result.lower:#.{digits}g} to {result.upper:#.{digits}g}"
         rows["exercise"] = f"{early:.1%} of paths early, {chances.sum() - early:.1%} at the end"
     if (exact := result.problem.exact_value()) is not None:
         rows["exact"] = f"{exact:#.{digits}g} (off by {abs(value - exact):.2g})"
     rows["method"] = f"{result.method}, {result.steps} step{'s' * (result.steps != 1)}, {result.seconds:.1f} s"
     return "\n".join(f"{name:<9} {text}" for name, text in rows.items())
+
+
+def run_done(run: "Run") -> None:
+    outcome = run.message if run.value is None else f"{run.value:.7g} in {run.seconds:.1f} s"
+    print(f"{run.method}, seed {run.seed}: {outcome}", file=sys.stderr)
 
 
 def _listed(numbers: Any, note: str = "") -> str:

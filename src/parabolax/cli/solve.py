@@ -23,4 +23,5 @@ def solve(problem: Path, /, *, options: Options = DEFAULTS) -> int:
     import parabolax as px
     from parabolax.files.problems import build
 
-    return options.run(partial(px.solve, build(file)))
+    built = build(file)
+    return options.run(built, partial(px.solve, built))

@@ -12,6 +12,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 from jax.tree_util import Partial
 
+from parabolax.equation.processes.base import Process
 from parabolax.errors import InputError
 from parabolax.runtime import T, is_double, on_device, precision
 
@@ -84,6 +85,15 @@ class Traced:
 
 class Parametric(eqx.Module):
     """One of our own functions. Its parameters are arrays, so that a change in them needs no new compilation."""
+
+    def working(self, process: Process, *arguments: Array) -> Array:
+        """With the last argument in the process's working coordinates, for which there may be a shorter way."""
+        return cast("Callable", self)(*arguments[:-1], process.to_state(arguments[-1]))
+
+
+def in_working_coordinates(function: Callable[..., Array], process: Process, *arguments: Array) -> Array:
+    kind = type(function) if isinstance(function, Parametric) else Parametric
+    return kind.working(cast("Any", function), process, *arguments)
 
 
 def scalar_function(name: str, function: Callable, arguments: Mapping[str, Shape]) -> Callable[..., Array]:

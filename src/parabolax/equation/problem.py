@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from parabolax.equation.functions import describe, numbers, scalar_function
+from parabolax.equation.functions import describe, in_working_coordinates, numbers, scalar_function
 from parabolax.equation.processes.base import Process, times
 from parabolax.equation.processes.diffusion import Diffusion
 from parabolax.equation.structure import Degree, degree
@@ -43,11 +43,11 @@ class Equation(eqx.Module):
     double: bool = eqx.field(static=True)  # its functions were traced in double precision only
 
     def terminal(self, x: Array) -> Array:
-        return self.g(self.process.to_state(x))
+        return in_working_coordinates(self.g, self.process, x)
 
     def obstacle(self, t: Array, x: Array) -> Array:
         assert self.h is not None
-        return self.h(t, self.process.to_state(x))
+        return in_working_coordinates(self.h, self.process, t, x)
 
     def driver(self, t: Array, x: Array, y: Array, z: Array) -> Array:
         return jnp.zeros_like(y) if self.f is None else self.f(t, self.process.to_state(x), y, z)

@@ -3,7 +3,6 @@
 import json
 import zipfile
 import zlib
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +14,12 @@ from jax import Array
 from parabolax.equation.problem import Equation, Problem
 from parabolax.equation.processes.base import Transition
 from parabolax.errors import InputError
-from parabolax.files import problem_file, trade_file
+from parabolax.files import fits, problem_file, trade_file
 from parabolax.files.atomic import replacing
 from parabolax.files.problems import build
 from parabolax.finance.option import Option
 from parabolax.finance.quote import GREEKS, Quote
 from parabolax.finance.trade import Trade
-from parabolax.learning.features import Frame
-from parabolax.learning.fit import Fit, Region
-from parabolax.learning.network import Hidden, Network, Whitening
 from parabolax.runtime import kernel, on_device, precision
 from parabolax.solution import Solution
 from parabolax.surface import Surface
@@ -37,6 +33,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, Val
 
 def save(result: Solution | Quote, path: str | Path) -> None:
     solution = result.solution if isinstance(result, Quote) else result
+    solution.require_surface()
     problem, surface, fit = solution.problem, solution.surface, solution.surface.fit
     header = {"format": FORMAT, "version": VERSION, "problem": problem.source, "offset": float(surface.offset)}
     header |= {name: getattr(solution, name) for name in _HEADER_FIELDS}
@@ -55,10 +52,8 @@ def save(result: Solution | Quote, path: str | Path) -> None:
     )
     arrays["fingerprint"] = _fingerprint(problem, arrays["probes"], surface.double)
     if fit:
-        stacked = jax.tree.map(lambda *dates: np.stack(dates), *fit.networks)
-        arrays["heads"] = stacked.heads
-        for part in (stacked.frame, stacked.hidden, fit.networks[0].whitening, fit.region):
-            arrays |= dict(zip(_names(type(part)), part, strict=True))
+        arrays |= fits.as_arrays(fit)
+    arrays = {name: array for name, array in arrays.items() if array is not None}
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
@@ -109,7 +104,7 @@ def _quote(header: dict[str, Any], arrays: dict[str, Any], option: Option | None
         tables["option"]["payoff"] = option.payoff
     stored, model = trade_file.from_tables(tables)
     trade = Trade(option or stored, model, header["spread"])
-    solution, greeks = _solution(header, arrays, trade.problem, path), {name: arrays[name] for name in GREEKS}
+    solution, greeks = _solution(header, arrays, trade.problem, path), {name: arrays.get(name) for name in GREEKS}
     return Quote(**solution.result_fields(), **greeks, trade=trade, solver=lambda: solution)
 
 
@@ -121,20 +116,8 @@ def _solution(header: dict[str, Any], arrays: dict[str, Any], problem: Problem |
                 "open it with parabolax.load(path, problem)"
             )
         problem = build(problem_file.from_text(header["problem"]))
-    times, fit = arrays["times"], None
-    if len(times) > 1:
-        frame, hidden, whitening, region = (_part(kind, arrays) for kind in (Frame, Hidden, Whitening, Region))
-        with precision(arrays["heads"].dtype == np.float64 or problem.equation.double):
-            whitening = on_device(whitening)
-            dates = [
-                on_device(jax.tree.map(itemgetter(i), (frame, hidden, arrays["heads"]))) for i in range(len(times))
-            ]
-        fit = Fit(
-            times,
-            arrays["floors"],
-            [Network(frame, whitening, hidden, heads) for frame, hidden, heads in dates],
-            region,
-        )
+    times = arrays["times"]
+    fit = fits.from_arrays(arrays, double=problem.equation.double) if len(times) > 1 else None
     surface = Surface(problem.equation, fit, problem.continuous, float(header["offset"]), arrays["tilt"])
 
     stored = arrays["fingerprint"]
@@ -145,7 +128,7 @@ def _solution(header: dict[str, Any], arrays: dict[str, Any], problem: Problem |
         raise InputError(f"{path} solves another problem: its start, horizon, dates or functions differ")
     if not np.isfinite(surface(np.zeros(1), problem.start[None]).value[0]):
         raise ValueError("its networks give no value at the start")
-    fields = {name: header[name] for name in _HEADER_FIELDS} | {name: arrays[name] for name in _ARRAY_FIELDS}
+    fields = {name: header[name] for name in _HEADER_FIELDS} | {name: arrays.get(name) for name in _ARRAY_FIELDS}
     return Solution(**fields, problem=problem, surface=surface)
 
 
@@ -154,14 +137,6 @@ def _has_dates(problem: Problem, surface: Surface) -> bool:
     if problem.dates is None:
         return len(dates) == len(surface.times) * problem.continuous
     return np.array_equal(dates, problem.dates)
-
-
-def _part(kind: Any, arrays: dict[str, Any]) -> Any:
-    return kind(*(arrays[name] for name in _names(kind)))
-
-
-def _names(kind: Any) -> list[str]:
-    return [f"{kind.__name__.lower()}.{field}" for field in kind._fields]
 
 
 def _fingerprint(problem: Problem, probes: np.ndarray, double: bool) -> np.ndarray:

@@ -97,7 +97,7 @@ def read_matrix(path: Path) -> np.ndarray:
     for separator in _SEPARATORS:
         with suppress(csv.Error):
             reader = _reader(text, separator)
-            lines = {reader.line_num: row for row in reader if "".join(row).strip()}
+            lines = {line: row for line, row in enumerate(reader, 1) if "".join(row).strip()}
             if (matrix := _matrix(path, separator, lines)) is not None:
                 return matrix
     raise InputError(f"{path} does not hold a square table of correlations with 1 on its diagonal")

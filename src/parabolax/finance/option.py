@@ -12,10 +12,17 @@ from jax import Array
 
 from parabolax.equation.functions import Parametric, scalar_function
 from parabolax.equation.problem import exercise_dates
+from parabolax.equation.processes.base import Process
+from parabolax.equation.processes.lognormal import Lognormal
 from parabolax.errors import InputError
 from parabolax.finance import inputs
 from parabolax.formulas.arithmetic import constants, evaluate
 from parabolax.formulas.grammar import CONSTANTS, parse
+
+
+def _product(weights: Array, spots: Array) -> Array:
+    return jnp.exp(weights @ jnp.log(spots))
+
 
 _SHAPES = {
     "call": lambda gap: jnp.maximum(gap, 0),
@@ -27,8 +34,8 @@ _BASKETS = {
     "max": lambda weights, spots: (weights * spots).max(),
     "min": lambda weights, spots: (weights * spots).min(),
     "mean": lambda weights, spots: weights @ spots,
-    "geometric-mean": lambda weights, spots: jnp.exp(weights @ jnp.log(spots)),
-    "product": lambda weights, spots: jnp.exp(weights @ jnp.log(spots)),
+    "geometric-mean": _product,
+    "product": _product,
 }
 _EXERCISES = ("european", "bermudan", "american")
 
@@ -108,3 +115,10 @@ class _Named(Parametric):
 
     def __call__(self, spots: Array) -> Array:
         return _SHAPES[self.shape](_BASKETS[self.basket](self.weights, spots) - self.strike)
+
+    def working(self, process: Process, *arguments: Array) -> Array:
+        """A product of prices is a sum of their logarithms, with no need to leave those."""
+        if _BASKETS[self.basket] is not _product or not isinstance(process, Lognormal):
+            return self(process.to_state(arguments[0])[: len(self.weights)])
+        basket = jnp.exp(self.weights @ arguments[0] + self.weights.sum() * jnp.log(process.unit))
+        return _SHAPES[self.shape](basket - self.strike)

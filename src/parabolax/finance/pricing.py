@@ -14,8 +14,10 @@ from parabolax.finance.option import Option
 from parabolax.finance.quote import GREEKS, Quote
 from parabolax.finance.trade import Trade
 from parabolax.methods.backward import Backward
+from parabolax.methods.method import Method
 from parabolax.solution import Solution
-from parabolax.solver import new_job, solved, summary
+from parabolax.solving.entry import new_job, solved
+from parabolax.solving.tuned import summary
 from parabolax.surface import Surface
 
 _SURFACE_STEPS = 32
@@ -24,13 +26,14 @@ _SURFACE_STEPS = 32
 def price(
     option: Option,
     model: Model,
-    method: Backward | None = None,
+    method: Method | None = None,
     *,
     rtol: float | None = None,
     atol: float | None = None,
     spread: float = 0.0,
     seed: int = 0,
     max_seconds: float | None = None,
+    verify: bool = False,
     progress: Progress | None = None,
 ) -> Quote:
     """Price until `error <= max(atol, rtol * |value|)`. The options are those of `solve`.
@@ -42,8 +45,11 @@ def price(
     if method is None and problem.driver is None and problem.obstacle is None and problem.horizon > 0:
         quote = _expected(trade, job, seed)
     else:
-        solution, found = solved(problem, method, job, greeks=True)
-        quote = Quote(**solution.result_fields(), **_greeks(trade, *found), trade=trade, solver=lambda: solution)
+        solution, found = solved(problem, method, job, verify=verify, greeks=True)
+        greeks = _greeks(trade, *found) if found else dict.fromkeys(GREEKS)
+        if solution.gradient is not None:  # which is all that a published scheme has
+            greeks["delta"] = solution.gradient[: trade.assets]
+        quote = Quote(**solution.result_fields(), **greeks, trade=trade, solver=lambda: solution)
     quote.warn_if_short()
     return quote
 
@@ -57,7 +63,7 @@ def _expected(trade: Trade, job: Job, seed: int) -> Quote:
     def solver() -> Solution:
         """Only the fit is wanted from this solve, since the value at the start is known."""
         job = new_job(None, np.finfo(float).max, seed, None, None)
-        fitted, (gradient, error) = solved(trade.problem, Backward(_SURFACE_STEPS), job, greeks=False)[0], found[0]
+        fitted, (gradient, error) = solved(trade.problem, Backward(_SURFACE_STEPS), job)[0], found[0]
         surface = Surface.through(trade.problem, fitted.surface.fit, fields["value"], gradient)
         return replace(fitted, **fields, gradient=gradient, gradient_error=error, surface=surface)
 

@@ -21,14 +21,15 @@ class Quote(Result):
     """A price, and Greeks with one number for each asset. Call it with a time and spots to revalue a scenario.
 
     Under Heston the variance follows the spot in a point, and under lifted Heston the factors do.
+    A published scheme gives no Greek but delta, and no errors for it.
     """
 
-    delta: np.ndarray = field(repr=False)  # per unit of the spot
-    delta_error: np.ndarray = field(repr=False)
-    gamma: np.ndarray = field(repr=False)  # the change in the asset's own delta, per unit of its spot
-    gamma_error: np.ndarray = field(repr=False)
-    vega: np.ndarray = field(repr=False)  # per unit of volatility, which is 100 points
-    vega_error: np.ndarray = field(repr=False)
+    delta: np.ndarray | None = field(repr=False)  # per unit of the spot
+    delta_error: np.ndarray | None = field(repr=False)
+    gamma: np.ndarray | None = field(repr=False)  # the change in the asset's own delta, per unit of its spot
+    gamma_error: np.ndarray | None = field(repr=False)
+    vega: np.ndarray | None = field(repr=False)  # per unit of volatility, which is 100 points
+    vega_error: np.ndarray | None = field(repr=False)
     trade: Trade = field(repr=False)
     solver: Callable[[], Solution] = field(repr=False)
 

@@ -13,6 +13,7 @@ from jax import Array
 
 from parabolax.equation.functions import Parametric
 from parabolax.equation.problem import Problem
+from parabolax.equation.processes.base import Process
 from parabolax.errors import InputError
 from parabolax.finance import inputs
 from parabolax.finance.models import Dynamics, Model
@@ -82,16 +83,29 @@ class _Discounted(Parametric):
     assets: int = eqx.field(static=True)
 
     def __call__(self, t: Array, state: Array) -> Array:
+        return self._discount(t) * self.payoff(state[: self.assets])
+
+    def working(self, process: Process, *arguments: Array) -> Array:
+        t, x = arguments
+        if isinstance(self.payoff, Parametric):
+            return self._discount(t) * self.payoff.working(process, x)
+        return self(t, process.to_state(x))
+
+    def _discount(self, t: Array) -> Array:
         spans = jnp.diff(self.times)
-        elapsed = jnp.clip(t - self.times[:-1], 0, spans) / jnp.where(spans > 0, spans, 1)
-        return jnp.exp(-elapsed @ jnp.diff(self.interest)) * self.payoff(state[: self.assets])
+        return jnp.exp(
+            -(jnp.clip(t - self.times[:-1], 0, spans) / jnp.where(spans > 0, spans, 1)) @ jnp.diff(self.interest)
+        )
 
 
 class _AtMaturity(Parametric):
     discounted: _Discounted
 
     def __call__(self, state: Array) -> Array:
-        return jnp.exp(-self.discounted.interest[-1]) * self.discounted.payoff(state[: self.discounted.assets])
+        return self.discounted(self.discounted.times[-1], state)
+
+    def working(self, process: Process, *arguments: Array) -> Array:
+        return self.discounted.working(process, self.discounted.times[-1], *arguments)
 
 
 @kernel

@@ -41,23 +41,26 @@ def inputs(terminal: Callable[[Array], Array], frame: Frame, x: Array) -> Inputs
     # An extreme compares coordinates with one another, so they keep common units.
     common = (x - frame.centre.mean()) / frame.scale.mean()
     for side in frame.extremes:
-        units = frame.scale / frame.scale.mean()
-        # A coordinate that has further to drift or to spread is likelier to end up as the extreme.
-        lead = side * frame.carry / frame.scale.mean() + (frame.blur * units) ** 2 / 2
-        pooled += _soft_maxima(side * common, side * units, lead - lead.mean())
+        pooled += _soft_maxima(side * common, frame.scale / frame.scale.mean(), side)
     pooled += _terminals(terminal, frame, x)
     values, slopes = zip(*pooled, strict=True)
     return Inputs(coordinates, jnp.stack(values, 1), slopes)
 
 
-def _soft_maxima(x: Array, units: AnyArray, lead: Array) -> list[tuple[Array, Array]]:
+def _soft_maxima(x: Array, spreads: AnyArray, side: AnyArray) -> list[tuple[Array, Array]]:
+    """A sharp one, and two softer ones in which each coordinate's lag behind that counts in its own spread."""
     top = x.max(1, keepdims=True)
-    weights = jnp.exp(2 * (x - top))
-    led = weights * jnp.exp(2 * lead.clip(-5, 5))
-    maxima = []
-    for sharpness, powered in ((2, led), (6, led * weights**2), (18, weights**9)):
-        total = powered.sum(1, keepdims=True)
-        maxima.append(((top + jnp.log(total) / sharpness)[:, 0], powered * (1 / total) * units))
+    leading = jnp.exp(18 * (x - top))
+    total = leading.sum(1, keepdims=True)
+    top, leading = top + jnp.log(total) / 18, leading * (1 / total)
+    maxima = [(top[:, 0], leading * (side * spreads))]
+    own = jnp.maximum(spreads, 0.1)
+    weights = jnp.exp((x - top) * (2 / own))
+    for sharpness, powered in ((2, weights), (6, weights**3)):
+        total = powered.sum(1, keepdims=True) + 1e-30
+        shares = powered * (1 / total) / own
+        slope = shares + (1 - shares.sum(1, keepdims=True)) * leading
+        maxima.append(((top + jnp.log(total) / sharpness)[:, 0], slope * (side * spreads)))
     return maxima
 
 

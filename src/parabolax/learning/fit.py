@@ -1,11 +1,11 @@
 """What a method returns: a network for every date, and the region that each has seen."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from parabolax.learning.network import Network
+Net = TypeVar("Net")  # with a `frame` that has a centre and a scale, and a method `at`
 
 _STRAYS = 3  # points so far out that the fit is poor there
 
@@ -40,12 +40,12 @@ def _measures(axes: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Fit:
+class Fit(Generic[Net]):
     times: np.ndarray
     floors: np.ndarray  # as in its grid
-    networks: list[Network]  # for the value of going on; the last is the terminal function itself
+    networks: list[Net]  # for the value of going on; the last is the terminal function itself
     region: Region
 
-    def nearest(self, t: float) -> Network:
+    def nearest(self, t: float) -> Net:
         """Among the fitted networks."""
         return self.networks[int(np.argmin(abs(self.times[:-1] - t)))]

@@ -1,6 +1,6 @@
 """The network of one date. Two outputs share its hidden layers: the solution and the driver along it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -55,6 +55,12 @@ class Hidden(NamedTuple):
         )
 
 
+class Evaluation(NamedTuple):
+    value: Array
+    gradient: Array
+    driver: Array  # as fitted
+
+
 class Network(NamedTuple):
     frame: Frame
     whitening: Whitening
@@ -77,17 +83,18 @@ class Network(NamedTuple):
             [jnp.ones_like(level), pooled, level, level**2, level**3, squares, sharp, first, second], 1
         )
 
+    def at(self, equation: Equation, x: Array, duration: float) -> Evaluation:
+        """The value and gradient of u + duration * driver."""
+        solution, driver = self.heads.T
+        head = solution + duration * driver
+        features, gradient = self.outputs(inputs(equation.terminal, self.frame, x), head)
+        return Evaluation(features @ head, gradient / self.frame.scale, features @ driver)
+
     def outputs(self, seen: Inputs, head: Array) -> tuple[Array, Array]:
         """The features, and the gradient of `features @ head` by the scaled coordinates."""
         features, pull_back = jax.vjp(self.features, seen.coordinates, seen.summaries)
         gradient, by_summary = pull_back(jnp.broadcast_to(head, features.shape))
         return features, gradient + sum(by_summary[:, k, None] * slope for k, slope in enumerate(seen.slopes))
-
-
-class Evaluation(NamedTuple):
-    value: Array
-    gradient: Array
-    driver: Array  # as fitted
 
 
 @kernel
@@ -96,12 +103,8 @@ def see(equation: Equation, frame: Frame, x: Array) -> Inputs:
 
 
 @kernel
-def evaluate(equation: Equation, network: Network, x: Array, duration: float) -> Evaluation:
-    """The value and gradient of u + duration * driver."""
-    solution, driver = network.heads.T
-    head = solution + duration * driver
-    features, gradient = network.outputs(inputs(equation.terminal, network.frame, x), head)
-    return Evaluation(features @ head, gradient / network.frame.scale, features @ driver)
+def evaluate(equation: Equation, network: Any, x: Array, duration: float) -> Evaluation:
+    return network.at(equation, x, duration)
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Fitting a network to values and gradients: Adam for the hidden layers, least squares for the output."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -72,13 +72,10 @@ def train(
         features, fitted = changed(change).outputs(seen, head)
         return (weights * ((features @ head - value) ** 2 + trust * ((fitted - gradient) ** 2).sum(1))).mean()
 
-    def rate(iteration: Any) -> Array:
-        return jnp.minimum(1, (iteration + 1) / _WARM_UP) * (rates[0] + (rates[1] - rates[0]) * iteration / iterations)
-
     constant = jnp.arange(len(network.heads)) == 0
     head = (network.heads[:, 0] + duration * network.heads[:, 1] - mean * constant) / unit
     start = jax.tree.map(jnp.zeros_like, network.hidden), jnp.asarray(head)
-    change, head = descend(loss, start, optax.adam(rate, b2=0.99), iterations)
+    (change, head), _ = descend(loss, start, optax.adam(1.0, b2=0.99), rates, iterations, warm_up=_WARM_UP)
     solution = head * unit + mean * constant - duration * network.heads[:, 1]
     return changed(change)._replace(heads=jnp.stack([solution, network.heads[:, 1]], 1))
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from parabolax.files.atomic import replacing
 from parabolax.finance.quote import Quote
+from parabolax.learning.network import Network
 from parabolax.solution import Solution
 from parabolax.studies import quote_plot
 
@@ -30,7 +31,11 @@ def plot(result: Solution | Quote, path: Path) -> None:
         quote_plot.prices(result, left)
         quote_plot.exercise(result, middle, right)
     name = "u(0, start)" if isinstance(result, Solution) else "Price"
-    figure.suptitle(f"{name} = {result.value:.7g} ± {result.error:.2g}")
+    figure.suptitle(f"{name} = {result.value:.7g}" + ("" if result.error is None else f" ± {result.error:.2g}"))
+    save_figure(figure, path)
+
+
+def save_figure(figure: Figure, path: Path) -> None:
     with replacing(path) as file:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
 
@@ -41,10 +46,13 @@ def _slices(solution: Solution, values: Axes, slopes: Axes) -> None:
     equation, dates = problem.equation, [(0.0, problem.equation.start)]
     direction = np.ones(problem.dimension) / problem.dimension**0.5
     if fit is not None:
-        leading = np.asarray(fit.networks[0].whitening.directions[:, -1], dtype=float)
+        first = fit.networks[0]
+        leading = np.asarray(
+            first.whitening.directions[:, -1] if isinstance(first, Network) else direction, dtype=float
+        )
         if leading.any():
             direction = leading / np.linalg.norm(leading) * (np.sign(leading.sum()) or 1)
-        direction = direction * np.asarray(fit.networks[0].frame.scale)
+        direction = direction * np.asarray(fit.networks[-1].frame.scale)
         later = {int(np.argmin(abs(fit.times[:-1] - share * problem.horizon))) for share in (0.5, 0.9)} - {0}
         dates += [(float(fit.times[i]), np.asarray(fit.networks[i].frame.centre)) for i in sorted(later)]
 
@@ -71,8 +79,8 @@ def _slices(solution: Solution, values: Axes, slopes: Axes) -> None:
 
 def _errors(solution: Solution | Quote, axes: Axes) -> None:
     axes.set(title="Error at the start", xlabel="seconds")
-    if solution.error == 0:
-        axes.text(0.5, 0.5, "none", ha="center", transform=axes.transAxes)
+    if not solution.error or solution.tolerance is None:
+        axes.text(0.5, 0.5, "none" if solution.error == 0 else "not refined", ha="center", transform=axes.transAxes)
         return
     seconds, value, error = solution.history.T
     axes.semilogy(seconds, error, "o-", label="reported")

@@ -57,6 +57,10 @@ class Process(eqx.Module):
         return np.zeros(0)
 
     @abstractmethod
+    def drift(self, t: Array, x: Array) -> Array:
+        """Mu: a number or a vector."""
+
+    @abstractmethod
     def diffusion(self, t: Array, x: Array) -> Array:
         """Sigma: a number, a diagonal or a d-by-m matrix."""
 

@@ -29,6 +29,9 @@ class OrnsteinUhlenbeck(Process):
     def exact(self) -> bool:
         return True
 
+    def drift(self, t: Array, x: Array) -> Array:
+        return self.level + times(self.slope, x)
+
     def diffusion(self, t: Array, x: Array) -> Array:
         return jnp.asarray(self.sigma)
 

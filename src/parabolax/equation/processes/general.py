@@ -58,6 +58,9 @@ class General(Process):
     def signs(self) -> int:
         return self.noises
 
+    def drift(self, t: Array, x: Array) -> Array:
+        return self.mu(t, x)
+
     def diffusion(self, t: Array, x: Array) -> Array:
         return self.sigma(t, x)
 

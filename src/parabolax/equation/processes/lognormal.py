@@ -36,6 +36,9 @@ class Lognormal(Process):
     def knots(self) -> np.ndarray:
         return self.ends[self.kept > 0]
 
+    def drift(self, t: Array, x: Array) -> Array:
+        return jnp.asarray(self.growth - self.volatility**2 / 2)[piece(self.ends, t)]
+
     def diffusion(self, t: Array, x: Array) -> Array:
         volatility = jnp.asarray(self.volatility)[piece(self.ends, t)]
         return volatility[:, None] * self.root if self.root.ndim else volatility

@@ -4,6 +4,8 @@ Each step draws a quantity that cannot be negative as a continuous function of o
 derivatives hold. The discounted price is an exact martingale.
 """
 
+from abc import abstractmethod
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,9 +47,21 @@ class _SquareRoot(Process):
         x[..., :1], stretch[..., :1] = self.price.from_state(state[..., :1])
         return x, stretch
 
-    def _loadings(self, variance: Array, factors: int) -> Array:
+    def drift(self, t: Array, x: Array) -> Array:
+        return jnp.append(self.price.drift(t, x[:1]) - self.variance(t, x) / 2, self._reversion(t, x))
+
+    def diffusion(self, t: Array, x: Array) -> Array:
         price = jnp.stack([self.rho, jnp.sqrt(1 - self.rho**2)])
-        return jnp.sqrt(jnp.maximum(variance, 0)) * jnp.stack([price, *[self.xi * jnp.array([1.0, 0.0])] * factors])
+        return jnp.sqrt(self.variance(t, x)) * jnp.vstack(
+            [price, jnp.tile(self.xi * jnp.array([1.0, 0.0]), (len(x) - 1, 1))]
+        )
+
+    @abstractmethod
+    def variance(self, t: Array, x: Array) -> Array: ...
+
+    @abstractmethod
+    def _reversion(self, t: Array, x: Array) -> Array:
+        """The drift of all but the price."""
 
 
 class HestonProcess(_SquareRoot):
@@ -56,8 +70,11 @@ class HestonProcess(_SquareRoot):
     def room(self, state: np.ndarray) -> np.ndarray:
         return np.array([np.inf, state[1] + 1e-6])
 
-    def diffusion(self, t: Array, x: Array) -> Array:
-        return self._loadings(x[1], 1)
+    def variance(self, t: Array, x: Array) -> Array:
+        return jnp.maximum(x[1], 0)
+
+    def _reversion(self, t: Array, x: Array) -> Array:
+        return self.kappa * (self.theta - self.variance(t, x))
 
     def transition(self, t: float, h: float) -> Transition:
         memory = h * mean_growth(-self.kappa * h)
@@ -103,9 +120,12 @@ class LiftedProcess(_SquareRoot):
     def room(self, state: np.ndarray) -> np.ndarray:
         return np.append(np.inf, (self.v0 + 1e-6) / self.weights / len(self.weights) ** 0.5)
 
-    def diffusion(self, t: Array, x: Array) -> Array:
+    def variance(self, t: Array, x: Array) -> Array:
         rise = -jnp.expm1(-self.rates * t) / self.rates
-        return self._loadings(self.v0 + self.weights @ (self.kappa * self.theta * rise + x[1:]), len(self.rates))
+        return jnp.maximum(self.v0 + self.weights @ (self.kappa * self.theta * rise + x[1:]), 0)
+
+    def _reversion(self, t: Array, x: Array) -> Array:
+        return -self.rates * x[1:] - self.kappa * self.variance(t, x)
 
     def transition(self, t: float, h: float) -> Transition:
         memory = h * mean_growth(-self.rates * h)
@@ -139,7 +159,7 @@ class LiftedProcess(_SquareRoot):
 
 
 def _inverse_gaussian(spread: Array, shock: Array) -> Array:
-    """The number n at the quantile of `shock` for which 1 + spread * n is inverse Gaussian, of mean 1 and this spread."""
+    """The n at the quantile of `shock` for which 1 + spread * n is inverse Gaussian, of mean 1 and this spread."""
 
     def newton(spread: Array, shock: Array, scaled: Array) -> Array:
         """For the logarithm of the nearer tail, in log(1 + spread * n) / spread."""

@@ -1,10 +1,8 @@
 """The training points of each date: paths that cover more than the solution at the start needs."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, reduce
-from itertools import accumulate
+from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +18,7 @@ from parabolax.learning.fit import Fit
 from parabolax.learning.network import evaluate
 from parabolax.methods.backward.plan import Plan
 from parabolax.methods.backward.survey import Survey
+from parabolax.methods.induction import backwards
 from parabolax.runtime import Seed, kernel, on_device
 
 _WIDENING = 0.35  # of the start, as a share of the spread at the horizon
@@ -68,7 +67,7 @@ class Cloud:
     seed: Seed
 
     def backwards(self) -> Iterator[Array]:
-        """The points of each date, last date first. Replaying from checkpoints keeps memory at sqrt(steps)."""
+        """The points of each date, last date first."""
         paths, steps, random = batch_size(self.plan.dimension), self.grid.steps, self.seed.generator()
         strength = strengths(paths)[0]
         radius = _WIDENING * np.minimum(strength, 1) * random.uniform(size=paths)
@@ -83,13 +82,8 @@ class Cloud:
                 x = _shift(x, linearise(self.equation, t, x, *fitted[:2]).velocity, pull, h, self.survey.frame.scale)
             return advance(self.grid.transitions[i], x, draw(self.seed / i, self.equation.process, paths), strength)
 
-        stride = steps if steps * self.plan.batches * paths * self.plan.dimension < 2e7 else math.isqrt(steps)
-        checkpoints = [on_device(scatter(self.equation, self.survey, paths, self.seed / "start", radius))]
-        for first in range(0, steps - stride, stride):
-            checkpoints.append(reduce(step, range(first, first + stride), checkpoints[-1]))
-        for first in reversed(range(0, steps, stride)):
-            dates = range(first, min(first + stride, steps) - 1)
-            yield from reversed(list(accumulate(dates, step, initial=checkpoints.pop())))
+        start = on_device(scatter(self.equation, self.survey, paths, self.seed / "start", radius))
+        yield from backwards(step, start, steps, self.plan.batches)
 
 
 @kernel

@@ -9,12 +9,13 @@ from parabolax.equation.grid import Grid
 from parabolax.equation.paths import advance, batch_size, draw
 from parabolax.equation.problem import Equation
 from parabolax.equation.roughness import Roughness
-from parabolax.learning.fit import Fit, Region
-from parabolax.learning.network import initial
+from parabolax.learning.fit import Fit
+from parabolax.learning.network import Network, initial
 from parabolax.methods.backward.cloud import Cloud, onto_fronts
 from parabolax.methods.backward.date import Date
 from parabolax.methods.backward.plan import Plan
 from parabolax.methods.backward.survey import Survey
+from parabolax.methods.induction import induct
 from parabolax.runtime import Seed, on_device, parallel
 
 
@@ -33,18 +34,18 @@ def sweep(
     frames = on_device(survey.frames(grid.times, centres))
     guide = guide if equation.uses_z else None
     clouds = [Cloud(equation, survey, grid, plan, guide, seed / k).backwards() for k in range(plan.batches)]
-    networks = [on_device(initial(frames[-1], survey.whitening, plan.width, survey.breadth, seed.generator()))]
-    extents = []
-    for i in reversed(range(grid.steps)):
+
+    def fit_date(i: int, following: Network) -> tuple[Network, np.ndarray]:
         points: list[Array] = parallel(lambda cloud: next(cloud), clouds)
-        extents.append(Region.extent(survey.axes, (np.asarray(points[0]) - centres[i]) / survey.frame.scale))
+        seen = (np.asarray(points[0]) - centres[i]) / survey.frame.scale
         if survey.roughness is Roughness.JUMP and grid.times[i] > 0.9 * horizon:
             offsets = 1.5 * (seed / "fronts" / i).generator().normal(size=paths)
             points = [onto_fronts(equation, frames[i], x, offsets) for x in points]
         date = Date(equation, survey, grid, i, plan, seed / "date" / i)
-        networks.append(date.fit(networks[-1]._replace(frame=frames[i]), networks[-1], points))
-        progress(1 - i / grid.steps)
-    return Fit(grid.times, grid.floors, networks[::-1], Region(survey.axes, np.array([*extents[::-1], extents[0]])))
+        return date.fit(following._replace(frame=frames[i]), following, points), seen
+
+    terminal = on_device(initial(frames[-1], survey.whitening, plan.width, survey.breadth, seed.generator()))
+    return induct(grid, terminal, fit_date, survey.axes, progress)
 
 
 def _centres(equation: Equation, grid: Grid, paths: int, seed: Seed) -> list[np.ndarray]:

@@ -1,72 +1,27 @@
-"""The entry point."""
+"""A solve by the default method, to a tolerance."""
 
 import math
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from parabolax.accuracy.derivatives import Measured, derivatives, exactly
-from parabolax.accuracy.goal import Estimate, Job, Progress, Tolerance
+from parabolax.accuracy.goal import Estimate, Job
 from parabolax.accuracy.ladder import Ladder
 from parabolax.accuracy.pathwise import Pathwise
 from parabolax.accuracy.refinement import Held, Refinement
 from parabolax.accuracy.rounding import NeedsDoubles
-from parabolax.equation.functions import numbers
 from parabolax.equation.problem import Problem
 from parabolax.equation.roughness import Roughness
 from parabolax.errors import InputError
 from parabolax.methods.backward import Backward
-from parabolax.runtime import Budget, Seed, precision
+from parabolax.runtime import precision
 from parabolax.solution import Solution
 from parabolax.surface import Surface
 
-_WORK = 4e10  # about three minutes of two cores
 
-
-def solve(
-    problem: Problem,
-    method: Backward | None = None,
-    *,
-    rtol: float | None = None,
-    atol: float | None = None,
-    seed: int = 0,
-    max_seconds: float | None = None,
-    progress: Progress | None = None,
-) -> Solution:
-    """Solve until `error <= max(atol, rtol * |value|)`.
-
-    Giving one tolerance sets the other to zero. With neither, `rtol` is 1e-3 and `atol` is 1e-4 of the
-    solution's mean size along paths. If the work limit, or `max_seconds` in its place, comes first, the solution
-    has its true, larger error and a `ToleranceWarning` is issued. `progress(stage, share_done)` is called as
-    work goes on.
-    """
-    if not isinstance(problem, Problem):
-        raise InputError(f"expected a Problem; got {problem!r:.60}. To read a file, use read_problem(path)")
-    solution, _ = solved(problem, method, new_job(rtol, atol, seed, max_seconds, progress), greeks=False)
-    solution.warn_if_short()
-    return solution
-
-
-def new_job(
-    rtol: float | None, atol: float | None, seed: int, max_seconds: float | None, progress: Progress | None
-) -> Job:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"seed must be a whole number, zero or more; got {seed!r}")
-    tolerance = Tolerance(1e-3, None)
-    if rtol is not None or atol is not None:
-        tolerance = Tolerance(_amount("rtol", rtol or 0), _amount("atol", atol or 0))
-        if not any(tolerance):
-            raise InputError("rtol or atol must be above zero")
-    budget = Budget(_WORK, None if max_seconds is None else _amount("max_seconds", max_seconds))
-    return Job(tolerance, budget, Seed((int(seed),)), progress or (lambda stage, done: None))
-
-
-def solved(problem: Problem, method: Backward | None, job: Job, *, greeks: bool) -> tuple[Solution, list[Measured]]:
+def tuned(problem: Problem, method: Backward, job: Job, *, greeks: bool) -> tuple[Solution, list[Measured]]:
     """The solution, and its derivatives at the start."""
-    method = Backward() if method is None else method
-    if not isinstance(method, Backward):
-        raise InputError(f"method must be a method such as Backward(); got {method!r:.60}")
     try:
         with precision(problem.equation.double):
             return _solved(problem, method, job, greeks)
@@ -91,7 +46,7 @@ def summary(estimate: Estimate, least: float, goal: float, job: Job) -> dict[str
 
 
 def _solved(problem: Problem, method: Backward, job: Job, greeks: bool) -> tuple[Solution, list[Measured]]:
-    least, found = _at_once(problem, greeks)
+    least, found = at_once(problem, greeks)
     if problem.horizon == 0:
         estimate, goal, surface = Estimate(least), 0.0, Surface.through(problem, None)
     else:
@@ -118,7 +73,7 @@ def _solved(problem: Problem, method: Backward, job: Job, greeks: bool) -> tuple
     return solution, found
 
 
-def _at_once(problem: Problem, greeks: bool) -> tuple[float, list[Measured]]:
+def at_once(problem: Problem, greeks: bool) -> tuple[float, list[Measured]]:
     """The best that can be had at the start without going on, and its derivatives."""
     equation, choices = problem.equation, {}
     if problem.horizon == 0:
@@ -147,10 +102,3 @@ def _doubt(held: Held) -> float:
     if held.survey.obstacle_roughness is Roughness.JUMP:
         return math.inf
     return 0.007 if held.survey.roughness is Roughness.JUMP else 0.003
-
-
-def _amount(name: str, given: float) -> float:
-    value = numbers(name, given)
-    if value.ndim or value < 0:
-        raise InputError(f"{name} must be one number, zero or more; got {given}")
-    return float(value)

@@ -1,0 +1,72 @@
+"""`parabolax compare`."""
+
+import hashlib
+from itertools import product
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from parabolax.cli import report
+from parabolax.cli.options import MethodName
+from parabolax.errors import InputError
+
+
+def compare(
+    problem: Path,
+    /,
+    *,
+    methods: Annotated[list[MethodName] | None, Parameter(consume_multiple=True, negative=())] = None,
+    steps: Annotated[list[int] | None, Parameter(consume_multiple=True, negative=())] = None,
+    seeds: int = 3,
+    rtol: float | None = None,
+    atol: float | None = None,
+    out: Path = Path("comparison"),
+) -> None:
+    """Run methods by step counts by seeds on one problem, and print a summary.
+
+    Parameters
+    ----------
+    problem
+        The problem file. With `exact` in it, errors are measured too.
+    methods
+        By default, all that can treat the problem.
+    steps
+        The numbers of time steps. By default each method has its own.
+    seeds
+        How many runs of each.
+    rtol
+        For the methods that have a tolerance.
+    atol
+        Likewise.
+    out
+        The folder for runs.csv and errors.png. Runs that are already there are not repeated.
+    """
+    from parabolax.files import problem_file
+
+    file = problem_file.read(problem)
+    if seeds < 1:
+        raise InputError(f"--seeds must be 1 or more; got {seeds}")
+    from parabolax.files.problems import build
+    from parabolax.methods.catalogue import METHODS, fitting
+    from parabolax.studies.comparison import attempt, summaries
+    from parabolax.studies.comparison_plot import plot_comparison
+    from parabolax.studies.journal import Journal
+    from parabolax.studies.tables import figure, table
+
+    built = build(file)
+    settings = [METHODS[name](count) for name, count in product(methods or fitting(built), steps or [None])]
+    out.mkdir(parents=True, exist_ok=True)
+    journal, runs = Journal(out / "runs.csv"), []
+    for method, seed in product(settings, range(seeds)):
+        described = f"{file.text}{(rtol, atol) if method.supports.tolerance else ''}"
+        label = f"{problem.stem}-{hashlib.sha256(described.encode()).hexdigest()[:8]}"
+        run = journal.run(
+            label, method, seed, lambda method, seed: attempt(built, method, seed, rtol=rtol, atol=atol)[0]
+        )
+        report.run_done(run)
+        runs.append(run)
+    header = "method", "steps", "runs", "failed", "mean", "scatter", "rms error", "Y error", "Z error", "seconds"
+    forms = ".7g", ".1e", ".1e", ".1e", ".1e", ".1f"
+    print(table(header, [(*each[:4], *map(figure, each[4:], forms)) for each in summaries(runs)]))
+    plot_comparison(runs, out / "errors.png")

@@ -1,0 +1,47 @@
+"""`parabolax reproduce`."""
+
+import re
+from pathlib import Path
+
+from parabolax.cli import report
+from parabolax.errors import InputError
+from parabolax.formulas.grammar import suggestion
+
+NAMES = [*(f"table-{k}" for k in range(1, 12)), *(f"figure-{k}" for k in range(1, 7))]
+
+
+def reproduce(*names: str, runs: int = 3, out: Path = Path("reproduction")) -> None:
+    """Reproduce tables and figures of Huré, Pham and Warin (2020), beside the default method.
+
+    Parameters
+    ----------
+    names
+        From table-1 to table-11 and figure-1 to figure-6, or all. With none, they are listed.
+    runs
+        How many runs go into each cell of a table.
+    out
+        The folder for the results. Runs that are already there are not repeated.
+    """
+    wanted = [re.sub(r"[ _-]*(?=\d+$)", "-", name.lower(), count=1) for name in names]
+    for name in wanted:
+        if name not in (*NAMES, "all"):
+            raise InputError(f"there is nothing named '{name}'; {suggestion(name, NAMES)}")
+    if runs < 1:
+        raise InputError(f"--runs must be 1 or more; got {runs}")
+    if not wanted:
+        print(*NAMES, sep="\n")
+        return
+    from parabolax.studies.journal import Journal
+    from parabolax.studies.reproduction import reproduce_table
+    from parabolax.studies.reproduction_plot import reproduce_figure
+
+    out.mkdir(parents=True, exist_ok=True)
+    for name in NAMES if "all" in wanted else wanted:
+        kind, number = name.split("-")
+        if kind == "table":
+            text = reproduce_table(int(number), runs, Journal(out / f"{name}.csv"), report.run_done)
+            (out / f"{name}.md").write_text(text, encoding="utf-8")
+            print(text, flush=True)
+        else:
+            reproduce_figure(int(number), out / f"{name}.png")
+            print(out / f"{name}.png", flush=True)

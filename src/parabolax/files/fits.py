@@ -1,0 +1,68 @@
+"""A fit as named arrays, each with a row for every date."""
+
+from operator import itemgetter
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from parabolax.errors import InputError
+from parabolax.learning.features import Frame
+from parabolax.learning.fit import Fit, Region
+from parabolax.learning.network import Hidden, Network, Whitening
+from parabolax.learning.perceptron import ACTIVATIONS, Layers, Normalisation, Normalised
+from parabolax.runtime import on_device, precision
+
+
+def as_arrays(fit: Fit) -> dict[str, Any]:
+    stacked = jax.tree.map(lambda *dates: np.stack(dates), *fit.networks)
+    if isinstance(stacked, Network):
+        return {"heads": stacked.heads} | _named(stacked.frame, stacked.hidden, fit.networks[0].whitening, fit.region)
+    layers = stacked.parameters
+    if not isinstance(layers, Layers):
+        raise InputError("a solution with a network of your own cannot be saved, since its code would be needed")
+    arrays = {"activation": layers.activation} | _named(stacked.frame, fit.region)
+    for k, (weights, biases) in enumerate(zip(layers.weights, layers.biases, strict=True)):
+        arrays |= {f"weights.{k}": weights, f"biases.{k}": biases}
+    return arrays
+
+
+def from_arrays(arrays: dict[str, Any], *, double: bool) -> Fit:
+    dates, read = range(len(arrays["times"])), _tuned if "heads" in arrays else _published
+    with precision(double or arrays["heads" if "heads" in arrays else "weights.0"].dtype == np.float64):
+        return Fit(arrays["times"], arrays["floors"], read(arrays, dates), _part(Region, arrays))
+
+
+def _tuned(arrays: dict[str, Any], dates: range) -> list[Any]:
+    whitening, stacked = (
+        on_device(_part(Whitening, arrays)),
+        (_part(Frame, arrays), _part(Hidden, arrays), arrays["heads"]),
+    )
+    return [Network(frame, whitening, hidden, heads) for frame, hidden, heads in _rows(stacked, dates)]
+
+
+def _published(arrays: dict[str, Any], dates: range) -> list[Any]:
+    count, activation = (
+        sum(name.startswith("weights.") for name in arrays),
+        ACTIVATIONS.index(str(arrays["activation"])),
+    )
+    weights, biases = (tuple(arrays[f"{name}.{k}"] for k in range(count)) for name in ("weights", "biases"))
+    layers = eqx.partition(Layers(weights, biases, ACTIVATIONS[activation]), eqx.is_inexact_array)
+    return _rows(Normalised(_part(Normalisation, arrays), *layers), dates)
+
+
+def _rows(stacked: Any, dates: range) -> list[Any]:
+    return [on_device(jax.tree.map(itemgetter(i), stacked)) for i in dates]
+
+
+def _named(*parts: Any) -> dict[str, Any]:
+    return {name: array for part in parts for name, array in zip(_names(type(part)), part, strict=True)}
+
+
+def _part(kind: Any, arrays: dict[str, Any]) -> Any:
+    return kind(*(arrays[name] for name in _names(kind)))
+
+
+def _names(kind: Any) -> list[str]:
+    return [f"{kind.__name__.lower()}.{field}" for field in kind._fields]

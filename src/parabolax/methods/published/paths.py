@@ -1,0 +1,97 @@
+"""The paths that a published scheme trains on, and the sizes by which it normalises."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax import Array
+
+from parabolax.equation.grid import Grid, knots_of
+from parabolax.equation.problem import Equation, Problem, linearise, require_finite, terminal
+from parabolax.errors import Diverged, InputError
+from parabolax.learning.perceptron import Normalisation, Normalised
+from parabolax.methods.induction import backwards
+from parabolax.methods.published import euler
+from parabolax.methods.published.scheme import Scheme
+from parabolax.runtime import Seed, on_device
+
+_STEPS = 120  # the paper's, in most of its examples
+_BATCHES, _COORDINATES = 16, 2e6  # at most, of the points of one date
+
+
+@dataclass(frozen=True)
+class Paths:
+    equation: Equation  # on the device
+    grid: Grid
+    count: int
+    seed: Seed
+
+    @staticmethod
+    def of(problem: Problem, scheme: Scheme, seed: Seed) -> "Paths":
+        """On an even grid, but for any exercise dates, which it includes."""
+        equation, dates = problem.equation, np.zeros(0) if problem.dates is None else problem.dates
+        knots = np.union1d(dates, knots_of(equation.process, problem.horizon))
+        grid = Grid.graded(equation.process, knots, scheme.steps or _STEPS)
+        batches = int(np.clip(_COORDINATES / scheme.batch / problem.dimension, 2, _BATCHES))
+        grid = grid.exercisable(grid.times if problem.continuous else dates, -np.inf)
+        return Paths(on_device(equation), grid, batches * scheme.batch, seed)
+
+    @cached_property
+    def noises(self) -> int:
+        """How many Brownian motions there are."""
+        sigma = jax.eval_shape(lambda process, x: process.diffusion(0.0, x), self.equation.process, self.equation.start)
+        return sigma.shape[1] if sigma.ndim == 2 else len(self.equation.start)
+
+    def span(self, i: int) -> tuple[float, float]:
+        """The start and the length of step i."""
+        return float(self.grid.times[i]), float(self.grid.times[i + 1] - self.grid.times[i])
+
+    def start(self) -> Array:
+        return on_device(np.tile(self.equation.start, (self.count, 1)))
+
+    def advance(self, x: Array, i: int) -> tuple[Array, Array]:
+        normals = (self.seed / i).generator().standard_normal((self.count, self.noises), dtype=x.dtype)
+        return euler.advance(self.equation, *self.span(i), x, normals)
+
+    def backwards(self) -> Iterator[Array]:
+        """The points of every date from the horizon back."""
+
+        def step(x: Array, i: int) -> Array:
+            x = self.advance(x, i)[0]
+            if not np.isfinite(x).all():
+                raise Diverged("state", self.grid.times[i + 1])
+            return x
+
+        return backwards(step, self.start(), self.grid.steps + 1)
+
+    def sizes(self, ends: Array) -> tuple[float, float]:
+        """The level of the solution and its variation, from the terminal function and what the driver adds to it."""
+        values, gradients = terminal(self.equation, ends)
+        driven = np.asarray(linearise(self.equation, self.span(self.grid.steps - 1)[0], ends, values, gradients).value)
+        for name, found in ("terminal", np.asarray(values)), ("driver", driven):
+            require_finite(name, found, self.equation, np.asarray(ends))
+        level, variation = float(np.mean(np.asarray(values))), float(np.std(np.asarray(values), dtype=float))
+        return level, variation or float(self.grid.times[-1] * abs(driven).mean()) or abs(level) or 1.0
+
+
+def normalisation(x: Any, level: np.ndarray, size: np.ndarray, otherwise: Any = 1.0) -> Normalisation:
+    """By the mean and spread of some points. A coordinate that has no spread takes the scale `otherwise`."""
+    x = np.asarray(x)[:4096].astype(float)
+    scale = np.where(np.ptp(x, axis=0) > 0, x.std(0), otherwise)
+    return on_device(Normalisation(x.mean(0), scale, level, size, np.zeros(())))
+
+
+def new_network(scheme: Scheme, frame: Normalisation, seed: Seed) -> Normalised:
+    module = scheme.network(
+        len(frame.centre), len(frame.size), jax.random.wrap_key_data(seed.key(), impl="threefry2x32")
+    )
+    parameters, structure = eqx.partition(module, eqx.is_inexact_array)
+    parameters = on_device(parameters)
+    shape = jax.eval_shape(lambda parameters, x: eqx.combine(parameters, structure)(x), parameters, frame.centre).shape
+    if shape != frame.size.shape:
+        raise InputError(f"network must give a vector of {len(frame.size)} for one point; it gave the shape {shape}")
+    return Normalised(frame, parameters, structure)

@@ -1,0 +1,63 @@
+"""What a scheme is made of. A subclass states its equation; `sweep` does the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral
+from typing import Any
+
+import optax
+from jax import Array
+
+from parabolax.errors import InputError
+from parabolax.learning.perceptron import Perceptron
+from parabolax.learning.training import Schedule
+from parabolax.methods.method import Method
+from parabolax.methods.published.euler import Step
+
+Net = Callable[[Array], Array]  # one date's network, for one point
+
+
+@dataclass(frozen=True)
+class Scheme(Method, ABC):
+    """`network(inputs, outputs, key)` makes an Equinox module for one point, and `optimiser(rate)` is one of Optax's.
+
+    `first` is the budget of the date that is fitted first, and `later` that of each date that starts from the last.
+    """
+
+    # Budgets and the grid are not compiled in, so schemes that differ only in those share their code.
+    steps: int | None = field(default=None, compare=False)
+    _: KW_ONLY
+    network: Callable[[int, int, Array], Any] = field(default_factory=Perceptron)
+    optimiser: Callable[[float], optax.GradientTransformation] = optax.adam
+    batch: int = 1000
+    first: Schedule = field(default=Schedule(4000, 1e-2, patience=10), compare=False)
+    later: Schedule = field(default=Schedule(400, 2e-3), compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.batch, Integral) or not 2 <= self.batch <= 100_000:
+            raise InputError(f"batch must be a whole number from 2 to 100,000; got {self.batch!r}")
+        if not (isinstance(self.first, Schedule) and isinstance(self.later, Schedule)):
+            raise InputError("first and later must each be a Schedule(iterations, rate)")
+        if not (callable(self.network) and callable(self.optimiser)):
+            raise InputError(
+                "network and optimiser must be functions that make one, as Perceptron() and optax.adam are"
+            )
+
+    def outputs(self, noises: int) -> int:
+        """How many the network has. The first is scaled like u, and any others like z."""
+        return 1
+
+    @abstractmethod
+    def estimate(self, network: Net, step: Step) -> tuple[Array, Array | None]:
+        """y and z at the start of a step. A scheme that has no z gives None."""
+
+    def residual(self, network: Net, step: Step, following: Array) -> Array:
+        """What the scheme makes small in mean square, given the next date's u at the end of the step."""
+        y, z = self.estimate(network, step)
+        return following - step.forward(y, 0 * step.dw if z is None else z)
+
+    def project(self, parameters: Any) -> Any:
+        """Bring the network's arrays back among those allowed, after each iteration."""
+        return parameters

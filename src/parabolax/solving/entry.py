@@ -1,0 +1,91 @@
+"""The entry point."""
+
+from dataclasses import replace
+from numbers import Integral
+
+from parabolax.accuracy.derivatives import Measured
+from parabolax.accuracy.goal import Job, Progress, Tolerance
+from parabolax.equation.functions import numbers
+from parabolax.equation.problem import Problem
+from parabolax.errors import InputError
+from parabolax.methods.backward import Backward
+from parabolax.methods.catalogue import require_fit
+from parabolax.methods.method import Method
+from parabolax.methods.published.scheme import Scheme
+from parabolax.runtime import Budget, Seed
+from parabolax.solution import Solution
+from parabolax.solving.published import published
+from parabolax.solving.tuned import tuned
+
+_DEFAULT = Tolerance(1e-3, None)
+_WORK = 4e10  # about three minutes of two cores
+
+
+def solve(
+    problem: Problem,
+    method: Method | None = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+    max_seconds: float | None = None,
+    verify: bool = False,
+    progress: Progress | None = None,
+) -> Solution:
+    """Solve until `error <= max(atol, rtol * |value|)`.
+
+    Giving one tolerance sets the other to zero. With neither, `rtol` is 1e-3 and `atol` is 1e-4 of the
+    solution's mean size along paths. If the work limit, or `max_seconds` in its place, comes first, the solution
+    has its true, larger error and a `ToleranceWarning` is issued. `progress(stage, share_done)` is called as
+    work goes on.
+
+    A published scheme gives its own value and no error. With `verify`, its error is measured against a corrected
+    value that meets the tolerance.
+    """
+    if not isinstance(problem, Problem):
+        raise InputError(f"expected a Problem; got {problem!r:.60}. To read a file, use read_problem(path)")
+    solution, _ = solved(problem, method, new_job(rtol, atol, seed, max_seconds, progress), verify=verify)
+    solution.warn_if_short()
+    return solution
+
+
+def new_job(
+    rtol: float | None, atol: float | None, seed: int, max_seconds: float | None, progress: Progress | None
+) -> Job:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"seed must be a whole number, zero or more; got {seed!r}")
+    tolerance = _DEFAULT
+    if rtol is not None or atol is not None:
+        tolerance = Tolerance(_amount("rtol", rtol or 0), _amount("atol", atol or 0))
+        if not any(tolerance):
+            raise InputError("rtol or atol must be above zero")
+    budget = Budget(_WORK, None if max_seconds is None else _amount("max_seconds", max_seconds))
+    return Job(tolerance, budget, Seed((int(seed),)), progress or (lambda stage, done: None))
+
+
+def solved(
+    problem: Problem, method: Method | None, job: Job, *, verify: bool = False, greeks: bool = False
+) -> tuple[Solution, list[Measured]]:
+    """The solution, and those of its derivatives at the start that have errors."""
+    method = Backward() if method is None else method
+    if not isinstance(method, Backward | Scheme):
+        raise InputError(f"method must be a method such as Backward() or DBDP1(); got {method!r:.60}")
+    require_fit(method, problem, tolerance=job.tolerance is not _DEFAULT and not verify)
+    if isinstance(method, Backward):
+        return tuned(problem, method, job, greeks=greeks)
+    solution = published(problem, method, job)
+    if not verify:
+        return solution, []
+    corrected = tuned(problem, Backward(), job, greeks=False)[0]
+    parts = {"scheme": abs(solution.value - corrected.value)} | corrected.error_parts
+    error = sum(parts.values())
+    return replace(
+        solution, error=error, lower=solution.value - error, error_parts=parts, seconds=job.budget.elapsed
+    ), []
+
+
+def _amount(name: str, given: float) -> float:
+    value = numbers(name, given)
+    if value.ndim or value < 0:
+        raise InputError(f"{name} must be one number, zero or more; got {given}")
+    return float(value)

@@ -1,0 +1,83 @@
+"""A solve by a published scheme, which gives that scheme's own value."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from parabolax.accuracy.goal import Job
+from parabolax.equation.problem import Problem
+from parabolax.errors import Diverged, SolverError
+from parabolax.learning.fit import Fit, Region
+from parabolax.methods.published.deep_bsde import DeepBSDE, shoot
+from parabolax.methods.published.paths import Paths
+from parabolax.methods.published.scheme import Scheme
+from parabolax.methods.published.sweep import sweep
+from parabolax.runtime import on_device, precision
+from parabolax.solution import Solution
+from parabolax.solving.tuned import at_once
+from parabolax.surface import Surface
+
+
+def published(problem: Problem, scheme: Scheme, job: Job) -> Solution:
+    (value, found), fit = at_once(problem, greeks=False), None
+    gradient = found[0].value if found else None
+    if problem.horizon > 0:
+        with precision(problem.equation.double):
+            fit, held, z = _fitted(problem, scheme, job)
+            if held > value:
+                value, gradient = held, _gradient(problem, z)
+    has_surface = scheme.supports.surface or fit is None
+    surface = Surface.through(problem, fit, value if has_surface and not found else None, gradient)
+    return Solution(
+        value=value,
+        error=None,
+        lower=None,
+        error_parts={},
+        tolerance=None,
+        method=scheme.name,
+        steps=len(surface.times) - 1,
+        seconds=job.budget.elapsed,
+        history=np.zeros((0, 3)),
+        gradient=gradient,
+        gradient_error=None,
+        problem=problem,
+        surface=surface,
+        has_surface=has_surface,
+    )
+
+
+def _fitted(problem: Problem, scheme: Scheme, job: Job) -> tuple[Fit, float, np.ndarray]:
+    paths, progress = Paths.of(problem, scheme, job.seed / "paths"), partial(_report, scheme, job)
+    try:
+        if not isinstance(scheme, DeepBSDE):
+            fit, start = sweep(scheme, paths, progress)
+            return fit, *start
+        networks, start = shoot(scheme, paths, progress)
+        return Fit(paths.grid.times, paths.grid.floors, networks, Region(np.zeros(0), np.zeros(0))), *start
+    except Diverged as failure:
+        what = (
+            "it does not converge"
+            if failure.what == "loss"
+            else f"the {failure.what} blows up near t = {failure.time:.3g}"
+        )
+        raise SolverError(f"{scheme.name} diverged on {paths.grid.steps} steps: {what}") from None
+
+
+def _report(scheme: Scheme, job: Job, done: float) -> None:
+    if job.budget.elapsed > (math.inf if job.budget.seconds is None else job.budget.seconds):
+        raise SolverError(f"{scheme.name} was {done:.0%} done at the time limit, and has no value until it ends")
+    job.progress(f"training {scheme.name}", done)
+
+
+def _gradient(problem: Problem, z: np.ndarray) -> np.ndarray | None:
+    """From z = sigma' Du, unless the noise leaves some direction unseen."""
+    equation = on_device(problem.equation)
+    sigma = np.asarray(equation.process.diffusion(on_device(0), equation.start), dtype=float)
+    if sigma.ndim == 2 and np.linalg.matrix_rank(sigma, rtol=1e-6) == problem.dimension:
+        gradient = np.linalg.lstsq(sigma.T, z)[0]
+    elif sigma.ndim < 2 and sigma.all():
+        gradient = z / sigma
+    else:
+        return None
+    return gradient * problem.equation.process.from_state(problem.start)[1]

@@ -1,0 +1,91 @@
+"""Methods side by side on one problem: a row for each run, and a summary of each setting."""
+
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from parabolax.equation.problem import Problem
+from parabolax.errors import InputError, SolverError, ToleranceWarning
+from parabolax.methods.catalogue import require_fit
+from parabolax.methods.method import Method
+from parabolax.solution import Solution
+from parabolax.solving.entry import solve
+from parabolax.studies.path_errors import path_errors
+
+
+class Run(NamedTuple):
+    method: str
+    steps: int | None  # as asked for
+    seed: int
+    status: str  # ok, limit (the work limit came before the tolerance), failed or refused
+    value: float | None = None
+    error: float | None = None  # as reported
+    miss: float | None = None  # the value less the exact one
+    y_error: float | None = None
+    z_error: float | None = None
+    seconds: float | None = None
+    message: str = ""
+
+
+class Summary(NamedTuple):
+    """Of the runs of one method and step count. Only those that gave a value count in the figures."""
+
+    method: str
+    steps: int | None
+    runs: int
+    failed: int
+    mean: float
+    scatter: float  # the standard deviation
+    rms_miss: float
+    y_error: float
+    z_error: float
+    seconds: float
+
+
+def compare(
+    problem: Problem, methods: Sequence[Method], seeds: Iterable[int] = range(3), **tolerance: float | None
+) -> list[Run]:
+    """Every method with every seed. `rtol` and `atol` go to the methods that have a tolerance."""
+    seeds = list(seeds)
+    return [attempt(problem, method, seed, **tolerance)[0] for method in methods for seed in seeds]
+
+
+def attempt(problem: Problem, method: Method, seed: int, **tolerance: float | None) -> tuple[Run, Solution | None]:
+    """One run, compilation included so that none profits from another. A failure is a row too."""
+    run = Run(method.name, method.steps, seed, "ok")
+    try:
+        require_fit(method, problem)
+    except InputError as refusal:
+        return run._replace(status="refused", message=str(refusal)), None
+    jax.clear_caches()
+    started, options = time.perf_counter(), tolerance if method.supports.tolerance else {}
+    try:
+        with warnings.catch_warnings(action="ignore", category=ToleranceWarning):
+            solution = solve(problem, method, seed=seed, rtol=options.get("rtol"), atol=options.get("atol"))
+    except SolverError as failure:
+        return run._replace(status="failed", seconds=time.perf_counter() - started, message=str(failure)), None
+    exact, (y_error, z_error) = problem.exact_value(), path_errors(solution, method) or (None, None)
+    return run._replace(
+        status="ok" if solution.converged else "limit",
+        value=solution.value,
+        error=solution.error,
+        miss=None if exact is None else solution.value - exact,
+        y_error=y_error,
+        z_error=z_error if z_error is not None and np.isfinite(z_error) else None,
+        seconds=solution.seconds,
+    ), solution
+
+
+def summaries(runs: Iterable[Run]) -> Iterator[Summary]:
+    """For each stretch of runs with one method and step count."""
+    for (method, steps), group in groupby(runs, lambda run: run[:2]):
+        group = list(group)
+        done = [(run.value, run.miss, run.y_error, run.z_error, run.seconds) for run in group if run.value is not None]
+        values, misses, *others = np.array(done or [[None] * 5], dtype=float).T
+        figures = values.mean(), values.std(ddof=1) if len(done) > 1 else np.nan, np.sqrt(np.mean(misses**2))
+        yield Summary(method, steps, len(group), len(group) - len(done), *figures, *(each.mean() for each in others))

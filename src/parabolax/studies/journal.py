@@ -1,0 +1,46 @@
+"""Runs kept in a CSV file as they finish, so that an interrupted study goes on where it stopped."""
+
+import csv
+from collections.abc import Callable
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from parabolax.errors import InputError
+from parabolax.files.table import as_text
+from parabolax.methods.method import Method
+from parabolax.studies.comparison import Run
+
+_HEADER = ["problem", *Run._fields]
+_READ = TypeAdapter(Run).validate_python
+
+
+class Journal:
+    """A run is known by a label for its problem and tolerance, and by its method, steps and seed."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._runs = path, {}
+        text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+        self._torn = not text.endswith("\n")
+        rows = list(csv.reader(text.splitlines()[: -1 if self._torn else None]))
+        try:
+            if text and rows[:1] != [_HEADER]:
+                raise ValueError
+            for label, *cells in rows[1:]:
+                if len(cells) == len(Run._fields):  # a shorter row was cut off by an interruption
+                    run = _READ([cell or None for cell in cells[:-1]] + cells[-1:])
+                    self._runs[label, *run[:3]] = run
+        except (ValueError, ValidationError):
+            raise InputError(f"{path} exists and is not a table of runs; move it, or choose another folder") from None
+        self._empty = not text
+
+    def run(self, label: str, method: Method, seed: int, compute: Callable[[Method, int], Run]) -> Run:
+        key = as_text(label), method.name, method.steps, seed
+        if key not in self._runs:
+            self._runs[key] = run = compute(method, seed)
+            with self.path.open("a", encoding="utf-8", newline="") as file:
+                file.write("\n" * (self._torn and not self._empty))
+                cells = (f"{cell:.8g}" if isinstance(cell, float) else cell for cell in run)
+                csv.writer(file, lineterminator="\n").writerows([*[_HEADER] * self._empty, [key[0], *cells]])
+            self._torn = self._empty = False
+        return self._runs[key]

@@ -1,0 +1,15 @@
+"""Tables that read well as text and as Markdown."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+
+def figure(number: float | None, form: str) -> str:
+    return "" if number is None or math.isnan(number) else format(number, form)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [list(header), *(["" if cell is None else str(cell) for cell in row] for row in rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
