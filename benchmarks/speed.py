@@ -27,6 +27,15 @@ RUNS = [
     ("allen-cahn", 100, "--atol 1.5e-5", 0.052781357),
     ("two-rates", 1, "--atol 2e-3", 2.958454),
 ]
+# Example, assets, options and reference: Choi (2018), Ikonen and Toivanen, and the middle of the interval of Becker,
+# Cheridito and Jentzen (2019), which is good to 0.02 at five assets.
+TRADES = [
+    ("basket-call", 4, "--atol 1e-2", 28.0073695),
+    ("heston-put", 1, "", 0.52004),
+    ("max-call", 5, "--atol 1.6e-2", 26.156),
+    ("max-call", 50, "", None),
+    ("max-call", 500, "--rtol 3e-3", None),
+]
 
 
 def measure(command: list[str]) -> tuple[str, float, float]:
@@ -43,18 +52,22 @@ def measure(command: list[str]) -> tuple[str, float, float]:
 def benchmark(*, beside: str | None = None) -> None:
     """Print a Markdown table, with a row for each run."""
     parabolax = [sys.executable, "-m", "parabolax"]
-    print("| example | d | options | true error | reported | steps | seconds | peak MB |\n" + "|---" * 8 + "|")
-    for name, dimension, options, exact in RUNS:
-        text = files("parabolax").joinpath(f"examples/{name}.toml").read_text(encoding="utf-8")
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "problem.toml"
-            path.write_text(re.sub(r"dimension = \d+", f"dimension = {dimension}", text), encoding="utf-8")
-            output, seconds, megabytes = measure([*parabolax, "solve", str(path), "--json", *options.split()])
-        result = json.loads(output)
-        miss = abs(result["value"] - result.get("exact", exact))
-        cells = name, dimension, options, f"{miss:.1e}", f"{result['error']:.1e}", result["steps"]
-        print("|", " | ".join(map(str, cells)), f"| {seconds:.1f} | {megabytes:.0f} |", flush=True)
+    print("| example | d | options | value | true error | reported | seconds | peak MB |\n" + "|---" * 8 + "|")
+    for command, runs in ("solve", RUNS), ("price", TRADES):
+        for name, dimension, options, exact in runs:
+            text = files("parabolax").joinpath(f"examples/{name}.toml").read_text(encoding="utf-8")
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder) / "input.toml"
+                path.write_text(re.sub(r"(dimension|assets) = \d+", rf"\1 = {dimension}", text), encoding="utf-8")
+                output, seconds, megabytes = measure([*parabolax, command, str(path), "--json", *options.split()])
+            result = json.loads(output)
+            miss = "" if (known := result.get("exact", exact)) is None else f"{abs(result['value'] - known):.1e}"
+            cells = name, dimension, options, f"{result['value']:.7g}", miss, f"{result['error']:.1e}"
+            print("|", " | ".join(map(str, cells)), f"| {seconds:.1f} | {megabytes:.0f} |", flush=True)
     print(f"\n--help: {measure([*parabolax, '--help'])[1]:.2f} s")
+    for script in "peers/quantlib_max_call.py", "peers/sobol_basket.py", "dbdp1.py":
+        output, seconds, megabytes = measure([sys.executable, str(Path(__file__).parent / script)])
+        print(f"{script}: {seconds:.1f} s, {megabytes:.0f} MB, {output.strip()}", flush=True)
     if beside:
         output, seconds, megabytes = measure(shlex.split(beside))
         print(f"{beside}: {seconds:.1f} s, {megabytes:.0f} MB\n{output}")

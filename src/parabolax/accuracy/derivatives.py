@@ -8,7 +8,6 @@ noise, but are displaced in all coordinates at once, supply that rest. It is kep
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import call
 from typing import NamedTuple, Protocol
 
 import jax
@@ -76,7 +75,7 @@ def derivatives(
         for _ in range(2):
             shifts, moves, bumps = design.draw(random, paths // design.legs)
             jobs.append(partial(batch, design, [each.job(design.legs, moves, bumps) for _, each in samplers], shifts))
-        for found in parallel(call, jobs):
+        for found in parallel(lambda job: job(), jobs):
             for lists, parts in zip(groups, found, strict=True):
                 for kept, part in zip(lists, parts, strict=False):
                     kept.append(part)
@@ -86,7 +85,10 @@ def derivatives(
     two_batches(displaced)
     reach = (limits - spent) / (budget.spent - spent)  # about the factor by which each variance can yet be cut
     while True:
-        found = [_combined(*map(np.concatenate, lists), doubt * k) for lists, k in zip(groups, _DOUBTS, strict=False)]
+        found = [
+            _combined(np.concatenate(pathwise), np.concatenate(rest), doubt * k)
+            for (pathwise, rest), k in zip(groups, _DOUBTS, strict=False)
+        ]
         excess = np.array(
             [
                 each.noises / (goal * np.linalg.norm(each.value) + 1e-150) ** 2

@@ -146,11 +146,10 @@ class _Run:
         if sobol.width > 1 and trend[1:-1].any():
             direction = _unit(trend[1:-1])
             mirror = _unit(direction + np.copysign(np.eye(1, sobol.width)[0], direction[0]))
-            noises = {}
-            for k, aim in enumerate(aims := (sobol.aim, Aim(mirror, sobol.aim.shift))):
-                sobol.aim = aim
-                noises[k] = self._replicates(points, sobol.masks(_REPLICATES))[0].std()
-            sobol.aim = aims[min(noises, key=noises.__getitem__)]
+            plain, plain_noise = sobol.aim, self._replicates(points, sobol.masks(_REPLICATES))[0].std()
+            sobol.aim = Aim(mirror, plain.shift)
+            if self._replicates(points, sobol.masks(_REPLICATES))[0].std() > plain_noise:
+                sobol.aim = plain
 
 
 def _unit(vector: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,8 +24,8 @@ _BITS = 30
 class Aim(NamedTuple):
     """How Sobol's coordinates become shocks."""
 
-    mirror: np.ndarray  # a reflection that takes the first coordinate, which is the most even, to where it matters
-    shift: np.ndarray  # of every other batch, towards paths that are rare but carry the answer
+    mirror: Any  # a reflection that takes the first coordinate, which is the most even, to where it matters
+    shift: Any  # of every other batch, towards paths that are rare but carry the answer
 
 
 class Sobol:
@@ -37,7 +37,7 @@ class Sobol:
         if self.width > qmc.Sobol.MAXDIM:
             raise InputError(f"{grid.steps} steps of {shocks} shocks are past the limit of {qmc.Sobol.MAXDIM:,} in all")
         self.equation, self.budget, self._random = on_device(equation), budget, seed.generator()
-        self._engine = qmc.Sobol(self.width, bits=_BITS, seed=self._random)
+        self._engine = qmc.Sobol(self.width, bits=_BITS, rng=self._random)
         self.size = 2 ** int(np.clip(np.log2(min(2**17 / self.width, 2**15 / d)), 7, 12))
         self.paths = 4 * GROUPS * self.size  # in a batch for derivatives
         self.first = self._next()
@@ -131,9 +131,11 @@ def _terminals(equation: Equation, grids: list[Transition], shocks: Array, weigh
 
 
 @kernel
-def _slopes(equation: Equation, steps: Transition, shocks: Array, weights: Array, moves: Array, bumps: Array) -> Sample:
+def _slopes(
+    equation: Equation, steps: Transition, shocks: Array, weights: Array, moves: Array, bumps: Array
+) -> tuple[Array, ...]:
     def values(x: Array, bumps: Array) -> Array:
         return weights * jax.vmap(equation.terminal)(_ends(steps, x, shocks, bumps))
 
     found, pull_back = jax.vjp(values, equation.start + moves, bumps)
-    return Sample(found, *pull_back(jnp.ones_like(found)))
+    return found, *pull_back(jnp.ones_like(found))

@@ -78,7 +78,7 @@ class Walker:
         self.budget.spent += self.cost(rank)
         strata = (np.arange(self.paths) // (self.paths // legs) * 1.0, legs) if legs > 2 else None
         walk = partial(_walk, self.equation, self.grid, self.fit.networks, self._start, rank)
-        return walk(self._noise(), self._noise(legs), strata, stopping=stopping)
+        return walk((self._noise(), self._noise(legs)), strata, stopping=stopping)
 
     def displaced(self, rank: int, legs: int, moves: np.ndarray, bumps: np.ndarray | None) -> Iterator[Visit]:
         """Blocks that share all noise, but begin `moves` away from the start and have the process bumped."""
@@ -88,7 +88,7 @@ class Walker:
             extras = on_device(bumps)
             noises = (noise._replace(extras=extras) for noise in noises)
         return _walk(
-            self.equation, self.grid, self.fit.networks, self._start + moves, rank, *copies(noises), strict=False
+            self.equation, self.grid, self.fit.networks, self._start + moves, rank, copies(noises), strict=False
         )
 
     def coupled(self, rank: int, strides: Sequence[int]) -> Callable[[], np.ndarray]:
@@ -105,7 +105,7 @@ class Walker:
             networks = self.fit.networks[::stride]
             walks.append(
                 _walk(
-                    self.equation, self.grid.every(stride), networks, self._start, rank, *noises, resampling=resampling
+                    self.equation, self.grid.every(stride), networks, self._start, rank, noises, resampling=resampling
                 )
             )
 
@@ -130,8 +130,7 @@ def _walk(
     networks: list[Network],
     x: np.ndarray,
     rank: int,
-    estimating: Iterator[Noise],
-    moving: Iterator[Noise],
+    noises: Sequence[Iterator[Noise]],  # for the estimates, and for the paths
     strata: expectation.Strata | None = None,
     *,
     resampling: np.random.Generator | None = None,
@@ -139,7 +138,7 @@ def _walk(
     stopping: bool = True,
 ) -> Iterator[Visit]:
     """Unless `strict`, paths may leave the domain of a user's function, and then have defects of NaN."""
-    state, ones = on_device((x, np.ones(len(x))))
+    (estimating, moving), (state, ones) = noises, on_device((x, np.ones(len(x))))
     weight, ancestors = ones, np.arange(len(x))
     for i, transition in enumerate(grid.transitions):
         t, before, after = float(grid.times[i]), grid.before(i), grid.after(i)

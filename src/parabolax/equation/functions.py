@@ -1,5 +1,6 @@
 """A user's functions, checked by tracing them on one point before any work is done."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, cast
@@ -86,9 +87,12 @@ class Traced:
 class Parametric(eqx.Module):
     """One of our own functions. Its parameters are arrays, so that a change in them needs no new compilation."""
 
+    @abstractmethod
+    def __call__(self, *arguments: Any, **names: Any) -> Array: ...
+
     def working(self, process: Process, *arguments: Array) -> Array:
         """With the last argument in the process's working coordinates, for which there may be a shorter way."""
-        return cast("Callable", self)(*arguments[:-1], process.to_state(arguments[-1]))
+        return self(*arguments[:-1], process.to_state(arguments[-1]))
 
 
 def in_working_coordinates(function: Callable[..., Array], process: Process, *arguments: Array) -> Array:

@@ -104,7 +104,8 @@ def _quote(header: dict[str, Any], arrays: dict[str, Any], option: Option | None
         tables["option"]["payoff"] = option.payoff
     stored, model = trade_file.from_tables(tables)
     trade = Trade(option or stored, model, header["spread"])
-    solution, greeks = _solution(header, arrays, trade.problem, path), {name: arrays.get(name) for name in GREEKS}
+    solution = _solution(header, arrays, trade.problem, path)
+    greeks: dict[str, Any] = {name: arrays.get(name) for name in GREEKS}
     return Quote(**solution.result_fields(), **greeks, trade=trade, solver=lambda: solution)
 
 
@@ -128,7 +129,9 @@ def _solution(header: dict[str, Any], arrays: dict[str, Any], problem: Problem |
         raise InputError(f"{path} solves another problem: its start, horizon, dates or functions differ")
     if not np.isfinite(surface(np.zeros(1), problem.start[None]).value[0]):
         raise ValueError("its networks give no value at the start")
-    fields = {name: header[name] for name in _HEADER_FIELDS} | {name: arrays.get(name) for name in _ARRAY_FIELDS}
+    fields: dict[str, Any] = {name: header[name] for name in _HEADER_FIELDS} | {
+        name: arrays.get(name) for name in _ARRAY_FIELDS
+    }
     return Solution(**fields, problem=problem, surface=surface)
 
 

@@ -25,7 +25,7 @@ def number(name: str, given: Any, low: float = -np.inf, high: float = np.inf) ->
 
 
 def count(name: str, given: Any, limit: int) -> int:
-    if isinstance(given, bool) or not isinstance(given, Integral) or not 1 <= given <= limit:
+    if isinstance(given, bool) or not isinstance(given, Integral) or not 1 <= int(given) <= limit:
         raise InputError(f"{name} must be a whole number from 1 to {limit:,}; got {given!r:.40}")
     return int(given)
 
@@ -39,7 +39,7 @@ def vector(name: str, given: Any) -> np.ndarray:
 
 
 def choice(name: str, given: Any, known: Sequence[str]) -> str:
-    word = "-".join(given.lower().replace("_", " ").split()) if isinstance(given, str) else None
+    word = "-".join(given.lower().replace("_", " ").split()) if isinstance(given, str) else ""
     if word not in known:
         raise InputError(f"{name} cannot be {given!r:.40}; {suggestion(str(given), known)}")
     return word

@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 
 from parabolax.equation.functions import Parametric, describe, numbers
-from parabolax.equation.processes.base import Process
 from parabolax.equation.processes.lognormal import Lognormal, piece
 from parabolax.equation.processes.square_root import HestonProcess, LiftedProcess
 from parabolax.errors import InputError
@@ -25,7 +24,7 @@ _FEW_PIECES = 32  # up to this many, a change in a rate is worth a date of its o
 class Dynamics(NamedTuple):
     """A model up to one maturity."""
 
-    process: Process
+    process: Any
     start: np.ndarray
     spread: np.ndarray  # of the state, that any solution should cover
     times: np.ndarray
@@ -40,9 +39,9 @@ class Model(ABC):
     rate: Any
     dividend: Any = 0.0
 
-    @property
-    @abstractmethod
-    def spots(self) -> np.ndarray: ...
+    @cached_property
+    def spots(self) -> np.ndarray:
+        return np.array([inputs.number("spot", _spot(self.spot))])
 
     @property
     @abstractmethod
@@ -131,7 +130,6 @@ class BlackScholes(Model):
         curves = [*self._curves(by_asset=True), self._volatility, *self._borrowing]
         plain = self._growing(curves, maturity, stepped or bool(self._borrowing))
         price = plain.process
-        assert isinstance(price, Lognormal)
         volatility, driver = self._volatility.on(price.ends, len(self.spots)), None
         if self._borrowing and (premium := (self._borrowing[0].on(price.ends) - curves[0].on(price.ends))[:, 0]).any():
             volatility = np.maximum(volatility, 1e-7)  # the hedge is read from z, which must not vanish
@@ -188,24 +186,20 @@ class Heston(Model):
         _ = self.spots, self._curves(by_asset=False)
 
     @property
-    def spots(self) -> np.ndarray:
-        return np.array([inputs.number("spot", _spot(self.spot))])
-
-    @property
     def columns(self) -> list[str]:
         return ["S", "v"]
 
     def dynamics(self, maturity: float, *, stepped: bool) -> Dynamics:
         plain = self._growing(self._curves(by_asset=False), maturity, stepped)
-        process = HestonProcess(plain.process, *self._parameters)
+        process = HestonProcess(plain.process, **self._parameters)
         return plain._replace(process=process, start=np.append(plain.start, self.v0), spread=np.zeros(2))
 
     def vega(self, gradient: np.ndarray, by_bumps: np.ndarray) -> np.ndarray:
         return 2 * self.v0**0.5 * gradient[1:]
 
     @property
-    def _parameters(self) -> list[Any]:
-        return [np.array(each, float) for each in (self.kappa, self.theta, self.xi, self.rho)]
+    def _parameters(self) -> dict[str, Any]:
+        return {name: np.array(getattr(self, name), float) for name in ("kappa", "theta", "xi", "rho")}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -235,7 +229,9 @@ class LiftedHeston(Heston):
         lower = r ** (np.arange(n) - n / 2)  # the edges of the bands of speeds that the factors stand for
         weights = (r ** (1 - a) - 1) * lower ** (1 - a) / (math.gamma(a) * math.gamma(2 - a))
         rates = (1 - a) / (2 - a) * (r ** (2 - a) - 1) / (r ** (1 - a) - 1) * lower
-        process = LiftedProcess(plain.process, *self._parameters, np.array(self.v0, float), weights, rates)
+        process = LiftedProcess(
+            plain.process, **self._parameters, v0=np.array(self.v0, float), weights=weights, rates=rates
+        )
         # A coarse grid hardly moves the fast factors, and so cannot show their size.
         sizes = self.xi * np.sqrt(max(self.v0, self.theta) * maturity / (1 + 2 * rates * maturity))
         return plain._replace(process=process, start=np.append(plain.start, 0 * rates), spread=np.append(0, sizes / 4))

@@ -46,7 +46,7 @@ def price(
         quote = _expected(trade, job, seed)
     else:
         solution, found = solved(problem, method, job, verify=verify, greeks=True)
-        greeks = _greeks(trade, *found) if found else dict.fromkeys(GREEKS)
+        greeks: dict[str, Any] = _greeks(trade, *found) if found else dict.fromkeys(GREEKS)
         if solution.gradient is not None:  # which is all that a published scheme has
             greeks["delta"] = solution.gradient[: trade.assets]
         quote = Quote(**solution.result_fields(), **greeks, trade=trade, solver=lambda: solution)

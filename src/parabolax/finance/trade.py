@@ -93,9 +93,8 @@ class _Discounted(Parametric):
 
     def _discount(self, t: Array) -> Array:
         spans = jnp.diff(self.times)
-        return jnp.exp(
-            -(jnp.clip(t - self.times[:-1], 0, spans) / jnp.where(spans > 0, spans, 1)) @ jnp.diff(self.interest)
-        )
+        elapsed = jnp.clip(t - self.times[:-1], 0, spans) / jnp.where(spans > 0, spans, 1)
+        return jnp.exp(-elapsed @ jnp.diff(self.interest))
 
 
 class _AtMaturity(Parametric):

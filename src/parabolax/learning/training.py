@@ -40,7 +40,7 @@ def descend(
         flat, memory = state
         update, memory = optimiser.update(jax.grad(lambda flat: loss(unflatten(flat), iteration))(flat), memory, flat)
         rate = rates[0] + (rates[1] - rates[0]) * iteration / iterations
-        flat += jnp.minimum(1, (iteration + 1) / warm_up) * rate * update
+        flat += jnp.minimum(1, (iteration + 1) / warm_up) * rate * jnp.asarray(update)
         return flat if project is None else ravel_pytree(project(unflatten(flat)))[0], memory
 
     flat, memory = jax.lax.fori_loop(0, iterations, iterate, (flat, optimiser.init(flat) if memory is None else memory))

@@ -52,9 +52,13 @@ def _fitted(problem: Problem, scheme: Scheme, job: Job) -> tuple[Fit, float, np.
     try:
         if not isinstance(scheme, DeepBSDE):
             fit, start = sweep(scheme, paths, progress)
-            return fit, *start
+            return fit, start.value, start.z
         networks, start = shoot(scheme, paths, progress)
-        return Fit(paths.grid.times, paths.grid.floors, networks, Region(np.zeros(0), np.zeros(0))), *start
+        return (
+            Fit(paths.grid.times, paths.grid.floors, networks, Region(np.zeros(0), np.zeros(0))),
+            start.value,
+            start.z,
+        )
     except Diverged as failure:
         what = (
             "it does not converge"

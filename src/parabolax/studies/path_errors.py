@@ -15,7 +15,7 @@ from parabolax.methods.method import Method
 from parabolax.methods.published.euler import Step
 from parabolax.methods.published.paths import Paths
 from parabolax.methods.published.scheme import Scheme
-from parabolax.runtime import Seed, kernel, on_device, precision
+from parabolax.runtime import AnyArray, Seed, kernel, on_device, precision
 from parabolax.solution import Solution
 
 _PATHS = 4096
@@ -39,7 +39,7 @@ def path_errors(solution: Solution, method: Method) -> tuple[float, float] | Non
             y, z = estimates(method, paths.equation, network, span[0], x)
             y = y if solution.has_surface and i else carried  # without a surface, y is known only along a path
             *errors, carried = _compare(
-                problem.exact, Step(paths.equation, *span, x, dw), y, z, paths.grid.is_exercise(i)
+                problem.exact, Step(paths.equation, *on_device(span), x=x, dw=dw), y, z, paths.grid.is_exercise(i)
             )
             x = arrival
             squares.append(np.array(errors, dtype=float))
@@ -47,7 +47,7 @@ def path_errors(solution: Solution, method: Method) -> tuple[float, float] | Non
     return float(y_squares.max() ** 0.5), float((np.diff(fit.times) @ z_squares) ** 0.5)
 
 
-def estimates(method: Method, equation: Equation, network: Any, t: float, x: Array) -> tuple[Array, Array]:
+def estimates(method: Method, equation: Equation, network: Any, t: float, x: AnyArray) -> tuple[Array, Array]:
     """A method's own y and z at one of its dates."""
     return _estimates(method if isinstance(method, Scheme) else None, equation, network, t, x)
 

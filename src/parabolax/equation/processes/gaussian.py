@@ -30,7 +30,7 @@ class OrnsteinUhlenbeck(Process):
         return True
 
     def drift(self, t: Array, x: Array) -> Array:
-        return self.level + times(self.slope, x)
+        return times(self.slope, x) + self.level
 
     def diffusion(self, t: Array, x: Array) -> Array:
         return jnp.asarray(self.sigma)

@@ -1,5 +1,7 @@
 """Correlated lognormal prices whose coefficients are constant in pieces. The step is exact."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -11,12 +13,12 @@ from parabolax.equation.processes.base import Process, Transition, times
 class Lognormal(Process):
     """dS / S = growth dt + volatility root dW. Its bumps are added to each volatility at all times."""
 
-    unit: np.ndarray  # the working coordinates are log(S / unit), which keeps digits in single precision
-    ends: np.ndarray  # of the pieces
-    growth: np.ndarray  # by piece and asset
-    volatility: np.ndarray
-    root: np.ndarray  # of the correlation matrix, or 1
-    kept: np.ndarray  # 1 for each end that grids must have
+    unit: Any  # the working coordinates are log(S / unit), which keeps digits in single precision
+    ends: Any  # of the pieces
+    growth: Any  # by piece and asset
+    volatility: Any
+    root: Any  # of the correlation matrix, or 1
+    kept: Any  # 1 for each end that grids must have
 
     @property
     def shocks(self) -> int:

@@ -5,6 +5,7 @@ derivatives hold. The discounted price is an exact martingale.
 """
 
 from abc import abstractmethod
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +24,10 @@ _QUADRATIC_UP_TO = 1.5  # variance over squared mean
 
 class _SquareRoot(Process):
     price: Lognormal  # without volatility: its unit and growth
-    kappa: np.ndarray
-    theta: np.ndarray
-    xi: np.ndarray
-    rho: np.ndarray
+    kappa: Any
+    theta: Any
+    xi: Any
+    rho: Any
 
     @property
     def shocks(self) -> int:
@@ -102,9 +103,9 @@ class LiftedProcess(_SquareRoot):
     spread evenly over the step, which is far more accurate than placing it at the start.
     """
 
-    v0: np.ndarray
-    weights: np.ndarray
-    rates: np.ndarray
+    v0: Any
+    weights: Any
+    rates: Any
 
     @property
     def order(self) -> int:

@@ -43,7 +43,7 @@ class DBDP2(Scheme):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("difference", "bound"):
-            if (value := getattr(self, name)) is not None and not (isinstance(value, Real) and value > 0):
+            if (value := getattr(self, name)) is not None and not (isinstance(value, Real) and float(value) > 0):
                 raise InputError(f"{name} must be a number above zero; got {value!r}")
         if self.bound is not None and not (isinstance(self.network, Perceptron) and self.network.layers == 1):
             raise InputError("the bound is for one hidden layer; give network=Perceptron(layers=1) with it")

@@ -112,7 +112,7 @@ def _train(
             step = Step(shot.equation, t, h, x, jnp.sqrt(h) * normal)
             return (step.arrival, step.forward(y, network(x))), None
 
-        start = shot.equation.start, shot.level + shot.size * parameters[0]
+        start = jnp.asarray(shot.equation.start), shot.level + shot.size * parameters[0]
         x, y = jax.lax.scan(advance, start, (shot.spans, shot.networks.with_parameters(parameters[1]), normals))[0]
         return ((shot.equation.terminal(x) - y) / shot.size) ** 2
 

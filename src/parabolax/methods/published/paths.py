@@ -87,7 +87,7 @@ def normalisation(x: Any, level: np.ndarray, size: np.ndarray, otherwise: Any = 
 
 def new_network(scheme: Scheme, frame: Normalisation, seed: Seed) -> Normalised:
     module = scheme.network(
-        len(frame.centre), len(frame.size), jax.random.wrap_key_data(seed.key(), impl="threefry2x32")
+        len(frame.centre), len(frame.size), jax.random.wrap_key_data(jax.device_put(seed.key()), impl="threefry2x32")
     )
     parameters, structure = eqx.partition(module, eqx.is_inexact_array)
     parameters = on_device(parameters)
