@@ -22,6 +22,12 @@ def bounded(examples):
     return px.solve(px.read_problem(examples / "bounded.toml"))
 
 
+@pytest.fixture
+def rough_derivatives(monkeypatch):
+    """For tests of the value alone, which need not wait for precise derivatives."""
+    monkeypatch.setattr("parabolax.accuracy.derivatives._GOALS", (1e9,) * 3)
+
+
 @pytest.fixture(autouse=True)
 def _private_cache(tmp_path, monkeypatch):
     """The command line sets these, and must not touch the user's own cache."""

@@ -26,6 +26,7 @@ def test_value_and_gradient_match_a_known_answer(family, dimension):
 
 
 @pytest.mark.parametrize("family", ["manufactured", "kinked_cole_hopf"])
+@pytest.mark.usefixtures("rough_derivatives")
 def test_error_bars_cover_over_seeds_and_are_not_idle(family):
     problem, value, _ = getattr(known_answers, family)(np.random.default_rng(2), 2)
     solutions = [px.solve(problem, rtol=5e-3, seed=seed) for seed in range(10)]
@@ -34,6 +35,7 @@ def test_error_bars_cover_over_seeds_and_are_not_idle(family):
     assert 0.05 < misses.max() < 2
 
 
+@pytest.mark.usefixtures("rough_derivatives")
 def test_the_sweep_converges_at_second_order():
     """With the fit's own value, before any correction. The solution is (1 - t)**3 cos(x) + 1."""
 
@@ -85,6 +87,7 @@ def line(**changes):
         "rare",
     ],
 )
+@pytest.mark.usefixtures("rough_derivatives")
 def test_awkward_problems_end_with_the_right_value(changes, value):
     assert_holds(px.solve(line(**changes), **({"rtol": 0.01} if abs(value) > 0.1 else {})), value)
 

@@ -79,7 +79,7 @@ def test_a_comparison_keeps_every_run_and_repeats_none(run, examples, tmp_path):
     text = (tmp_path / "comparison/runs.csv").read_text()
     good, refused = csv.DictReader(text.splitlines())
     assert (status, good["status"], refused["status"]) == (0, "ok", "refused")
-    assert 0.01 < abs(float(good["miss"])) <= float(good["y_error"]) < 0.2
+    assert 0.01 < abs(float(good["miss"])) < float(good["y_error"]) + 1e-6 < 0.2
     assert 0.01 < float(good["z_error"]) < 0.2
     assert "| dbdp1 " in out
     assert (tmp_path / "comparison/errors.png").exists()

@@ -26,6 +26,7 @@ def test_a_bermudan_put(bermudan):
     assert bermudan.lower < bermudan.value < bermudan.upper
 
 
+@pytest.mark.usefixtures("rough_derivatives")
 def test_bounds_cover_over_seeds():
     value = known_prices.geometric(BERMUDAN, MODEL).value
     quotes = [px.price(BERMUDAN, MODEL, rtol=3e-3, seed=seed) for seed in range(10)]
@@ -104,6 +105,7 @@ def test_a_bermudan_digital():
     [({"spot": 20}, 20), ({"spot": 400}, 0), ({"volatility": 0}, 4), ({"volatility": 0, "dividend": 0.2}, 8.196274)],
     ids=["at once", "never pays", "no volatility", "no volatility, wait"],
 )
+@pytest.mark.usefixtures("rough_derivatives")
 def test_american_edge_cases(changes, value):
     model = px.BlackScholes(**{"spot": 36, "volatility": 0.2, "rate": 0.06} | changes)
     quote = px.price(AMERICAN, model)

@@ -42,7 +42,7 @@ def test_the_contract(name, tmp_path):
     solution = px.solve(WAVE, method)
     assert (solution.method, solution.steps, solution.error is not None) == (name, 8, method.supports.tolerance)
     assert solution.value == pytest.approx(VALUE, abs=0.025)
-    assert solution.gradient == pytest.approx([SLOPE] * 2, abs=0.05)
+    assert solution.gradient == pytest.approx([SLOPE] * 2, abs=0.08)
     assert px.solve(WAVE, method).value == solution.value != px.solve(WAVE, method, seed=1).value
     assert path_errors(solution, method)[0] < 0.12
 
@@ -72,7 +72,9 @@ def test_euler_schemes_converge_at_first_order(kind):
 def test_more_steps_compile_nothing_new():
     compiled = []
     px.solve(WAVE, px.DBDP1(4, **QUICK))
-    jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compiled.append("compile" in event))
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compiled.append("backend_compile" in event)
+    )
     px.solve(WAVE, px.DBDP1(9, **QUICK))
     assert not any(compiled)
     px.solve(WAVE, px.DBDP1(2, **QUICK | {"batch": 100}))

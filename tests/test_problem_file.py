@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import parabolax as px
+from parabolax.finance.trade import Trade
 
 BASE = {"dimension": "3", "horizon": "2", "start": "[1, 2, 3]", "diffusion": "1", "terminal": '"sum(x)"'}
 
@@ -30,9 +31,12 @@ def test_a_byte_order_mark_and_capital_keys_change_nothing(read):
     assert read(encoding="utf-8-sig", horizon=None, Horizon="2").horizon == 2
 
 
-def test_every_example_is_a_problem(examples):
-    dimensions = {path.stem: px.read_problem(path).dimension for path in examples.glob("*.toml")}
-    assert dimensions["hjb"] == 100
+def test_every_example_is_a_problem_or_a_trade(examples):
+    def problem(path):
+        return Trade(*px.read_trade(path)).problem if "[option]" in path.read_text("utf-8") else px.read_problem(path)
+
+    dimensions = {path.stem: problem(path).dimension for path in examples.glob("*.toml")}
+    assert (dimensions["hjb"], dimensions["worst-of-put"]) == (100, 10)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -28,3 +29,8 @@ def test_a_blurred_switch_is_its_mean_under_gaussian_noise(function, expected):
 
 def test_a_blurred_maximum_of_equal_values_is_their_mean_maximum():
     assert blurred(jnp.max, [0.5], jnp.zeros(2))[0] == pytest.approx(0.5 / np.pi**0.5, rel=0.01)
+
+
+def test_a_blurred_kink_has_half_its_slope_at_the_front():
+    slope = jax.grad(lambda x: blurred(lambda x: jnp.maximum(x[0] - 1, 0), [0.3], x)[0])(jnp.ones(1))
+    assert slope[0] == pytest.approx(0.5)

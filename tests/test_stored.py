@@ -40,6 +40,14 @@ def test_a_version_1_file_gives_the_values_it_gave_when_written(data):
         np.testing.assert_allclose(found, [row[name] for row in expected], rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["quote", "scheme"])
+def test_version_1_files_of_a_bermudan_put_still_price_it(data, name):
+    """Strike 40, volatility 0.2, rate 0.06, dates 0.5 and 1. Held at half time, it is a European put."""
+    value, _, inside, exercise = px.load(data / f"version-1-{name}.npz").at(0.5, [38.0, 30.0])
+    assert value == pytest.approx([2.5858, 10], abs=0.1)
+    assert (inside.tolist(), exercise.tolist()) == ([True, True], [False, True])
+
+
 def rewrite(source, target, **changes):
     with np.load(source) as archive:
         np.savez(target, **{name: array for name, array in (dict(archive) | changes).items() if array is not None})

@@ -14,6 +14,7 @@ from parabolax.learning.network import evaluate, exercised
 from parabolax.runtime import Seed, on_device, parallel, precision
 
 _SAME_DATE = 1e-6  # of the horizon
+_NEAR = 0.3  # of the spread
 _PATHS = 16384  # for the chances of exercise
 
 
@@ -142,6 +143,9 @@ class Surface:
         value = near[0] + np.where(share == 0, 0, share * (far[0] - near[0]))
         gradient, change = near[1] + share[:, None] * (far[1] - near[1]), self.offset * (1 - t / times[-1])
         if i == 0:
-            change += (1 - share) * ((earlier - self.equation.start) @ self.tilt)
-            gradient += (1 - share[:, None]) * self.tilt
+            # The correction of the gradient says nothing of points that are far from the start.
+            away = (earlier - self.equation.start) / (_NEAR * scale)
+            lift, fade = _NEAR * away @ (self.tilt * scale), (1 - share) * np.exp(-(away**2).mean(1) / 2)
+            change += fade * lift
+            gradient += fade[:, None] * (self.tilt - lift[:, None] * away / (_NEAR * scale * len(scale)))
         return value, gradient, self.fit.region.contains(i, share, (earlier - centre) / scale), change

@@ -67,6 +67,11 @@ class Correction:
         return self.gap.remainder(QUANTILE * self._standard_errors()[0]) if self.gap else Remainder(0, 0, 0)
 
     @property
+    def misfit(self) -> float:
+        variance, margin = self.probe.variance()
+        return float(variance + margin / 2) ** 0.5
+
+    @property
     def size(self) -> float:
         return max(self.probe.size, self.rarity.size)
 

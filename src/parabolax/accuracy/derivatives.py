@@ -23,7 +23,7 @@ from parabolax.runtime import kernel, parallel
 GROUPS = 16  # independent parts of each leg of a batch
 _QUANTILE = 2.04  # Student's, for the groups of two batches
 _GOALS = 0.003, 0.015, 0.01  # standard errors of the three derivatives, each relative to its length
-_SHARE, _ALLOWANCES = 0.15, (8e8, 2e8, 2e8)  # of the work so far that may be added; and work that always may
+_SHARE, _ALLOWANCES = 0.15, (7e8, 2e8, 5e8)  # of the work so far that may be added; and work that always may
 _DOUBTS = 1, 5, 3  # how much more of each a pathwise derivative may miss
 
 
@@ -151,11 +151,12 @@ def _combined(pathwise: np.ndarray, rest: np.ndarray, doubt: float) -> _Combined
     if 0 < doubt < math.inf and len(value):
         unit = value / (length or 1)
         along = np.outer(rest @ unit, unit)
+        # Empirical Bayes, after James and Stein: the rest along the pathwise part, then that of each coordinate.
         for part, freedom in (along, 1), (rest - along, len(unit)):
             mean, noise = part.mean(0), part.var(0, ddof=1) / count
-            # An empirical Bayes estimate, after James and Stein.
-            signal = max(mean @ mean - (1 + 6 / freedom**0.5) * noise.sum(), (doubt * length) ** 2 / 2)
-            share = signal / (signal + noise.sum() or 1)
+            evident = (mean @ mean - (1 + 8 / freedom**0.5) * noise.sum()) / (noise.sum() or 1) * noise
+            signal = np.maximum(evident, (doubt * length * unit) ** 2 / 2)
+            share = signal / (signal + noise + 1e-300)
             value, variance = value + share * mean, variance + share * noise
-            noises[1] += share**2 * noise.sum()
+            noises[1] += share @ noise
     return _Combined(value, _QUANTILE * np.sqrt(variance), noises)

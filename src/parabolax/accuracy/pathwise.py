@@ -27,7 +27,7 @@ class Pathwise:
     """A sampler of the value, for `derivatives`."""
 
     walker: Walker
-    jumps: bool  # in the terminal function, where the fit's gradient beats a pathwise one
+    jumps: bool  # in the terminal function, which make the defects' gradients worse than none
 
     @property
     def paths(self) -> int:
@@ -54,13 +54,14 @@ class Pathwise:
         for i in reversed(range(grid.steps)):
             slope, departure, defects, x = trail.pop()
             sums += defects
+            if self.jumps:
+                continue
             if i < grid.steps - 1:
                 carried, response = _pull_back(grid.transitions[i], *departure, carried)
                 by_bumps += np.asarray(response) if bumped else 0
                 if x is not None:
                     carried = self._through_driver(i, x, carried, sums)
-            if i < grid.steps - 1 or not self.jumps:
-                carried = plus_times(carried, 1.0, slope)
+            carried = plus_times(carried, 1.0, slope)
         return Sample(starts[0] + sums, starts[1] + np.asarray(carried, dtype=float), by_bumps)
 
     def _response(self, i: int, visit: Visit) -> np.ndarray:

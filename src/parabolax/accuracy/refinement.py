@@ -48,6 +48,7 @@ class Held(NamedTuple):
 
     estimate: Estimate
     size: float  # of the solution along paths
+    misfit: float  # the spread of the fit's own error along paths
     walkers: list[tuple[float, Walker]]  # the finest first, each with its weight in the value
     survey: Survey
 
@@ -67,7 +68,7 @@ class Refinement:
     def held(self, goal: Goal) -> Held:
         best = self.reach(goal)
         assert self.known is not None
-        return Held(best.estimate(), best.size, best.walkers(), self.known.survey)
+        return Held(best.estimate(), best.size, best.misfit, best.walkers(), self.known.survey)
 
     def reach(self, goal: Goal) -> Correction:
         """A later call, with a tighter goal, goes on from here."""

@@ -106,7 +106,7 @@ def scalar_function(name: str, function: Callable, arguments: Mapping[str, Shape
     traced = Traced(name, function, arguments)
     if traced.shape not in ((), (1,)):
         raise InputError(
-            f"{name} must give one number for one point x of length {arguments['x'][0]}; "
+            f"{name} must give one number for one point of length {next(filter(None, arguments.values()))[0]}; "
             f"it gave {describe(traced.shape)}. Reduce it, with sum for example"
         )
     return Partial(lambda *point: traced(*point).reshape(()))

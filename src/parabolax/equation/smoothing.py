@@ -96,4 +96,7 @@ def _blur(name: str, parameters: dict[str, Any], operands: list[Any], sharp: Arr
     if name in ("sign", "gt", "ge", "lt", "le"):
         return sign if name == "sign" else _Soft(sharp, (1 + _SIDES[name] * sign) / 2)
     size = gap * sign + spread * (2 / jnp.pi) ** 0.5 * jnp.exp(-(ratio**2) / 2)
-    return size if name == "abs" else sharp + _SIDES[name] * (size - abs(gap)) / 2
+    if name == "abs":
+        return size
+    # Near the front, a form with no tie to break; far from it, one that loses no digits.
+    return jnp.where(abs(ratio) < 5, (operands[0] + operands[1] + _SIDES[name] * size) / 2, sharp)

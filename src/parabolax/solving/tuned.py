@@ -101,4 +101,9 @@ def _doubt(held: Held) -> float:
     """The share of the gradient that a pathwise one may miss."""
     if held.survey.obstacle_roughness is Roughness.JUMP:
         return math.inf
-    return 0.007 if held.survey.roughness is Roughness.JUMP else 0.003
+    walker = held.walkers[0][1]
+    if held.survey.roughness is not Roughness.JUMP and walker.equation.h is None:
+        return 0.003
+    # At a jump or an exercise boundary, what is missed is the fit's error there.
+    variation = np.linalg.norm(walker.gradient * held.survey.frame.scale)
+    return float(np.clip(2 * held.misfit / (variation or 1), 0.003, 0.02))
