@@ -72,9 +72,8 @@ def test_euler_schemes_converge_at_first_order(kind):
 def test_more_steps_compile_nothing_new():
     compiled = []
     px.solve(WAVE, px.DBDP1(4, **QUICK))
-    jax.monitoring.register_event_duration_secs_listener(
-        lambda event, *_, **__: compiled.append("backend_compile" in event)
-    )
+    listen = jax.monitoring.register_event_duration_secs_listener
+    listen(lambda event, *_, **__: compiled.append("backend_compile" in event))
     px.solve(WAVE, px.DBDP1(9, **QUICK))
     assert not any(compiled)
     px.solve(WAVE, px.DBDP1(2, **QUICK | {"batch": 100}))

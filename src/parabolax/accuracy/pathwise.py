@@ -27,7 +27,7 @@ class Pathwise:
     """A sampler of the value, for `derivatives`."""
 
     walker: Walker
-    jumps: bool  # in the terminal function, which make the defects' gradients worse than none
+    jumps: bool  # in the terminal function or the obstacle, which make the defects' gradients worse than none
 
     @property
     def paths(self) -> int:
@@ -67,10 +67,12 @@ class Pathwise:
     def _response(self, i: int, visit: Visit) -> np.ndarray:
         """Of one step's weighted expectation to the bumps, from an antithetic pair."""
         walker, (x, noise) = self.walker, visit.departure
-        last = i == walker.grid.steps - 1
-        following = handed_back(
-            walker.equation, walker.grid, i + 1, walker.fit.networks[i + (not (last and self.jumps))]
-        )
+        following = handed_back(walker.equation, walker.grid, i + 1, walker.fit.networks[i + 1])
+        if self.jumps and walker.grid.next_stop(i) == i + 1:  # this date's fit has the slope that the jump hides
+
+            def following(x: Array) -> tuple[Array, Array]:
+                return evaluate(walker.equation, walker.fit.networks[i], x, 0.0)[:2]
+
         transition, total = walker.grid.transitions[i], np.zeros(())
         for side in noise, noise._replace(shocks=plus_times(noise.shocks, -2.0, noise.shocks)):
             gradient = following(advance(transition, x, side, on_device(np.ones(self.paths))))[1]

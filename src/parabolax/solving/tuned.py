@@ -54,9 +54,8 @@ def _solved(problem: Problem, method: Backward, job: Job, greeks: bool) -> tuple
         estimate, fit = held.estimate, held.walkers[0][1].fit
         surface = Surface.through(problem, fit)
         if estimate.value > least:
-            samplers = [
-                (weight, Pathwise(each, held.survey.roughness is Roughness.JUMP)) for weight, each in held.walkers
-            ]
+            jumps = Roughness.JUMP in (held.survey.roughness, held.survey.obstacle_roughness)
+            samplers = [(weight, Pathwise(each, jumps)) for weight, each in held.walkers]
             found = derivatives(samplers, problem, np.asarray(held.survey.frame.scale), _doubt(held), job, greeks)
             surface = Surface.through(problem, fit, estimate.value, found[0].value)
         least = max(least, held.survey.floor)
@@ -100,7 +99,7 @@ def _held(problem: Problem, steps: int | None, job: Job, payoff: float) -> Held:
 def _doubt(held: Held) -> float:
     """The share of the gradient that a pathwise one may miss."""
     if held.survey.obstacle_roughness is Roughness.JUMP:
-        return math.inf
+        return 0.04
     walker = held.walkers[0][1]
     if held.survey.roughness is not Roughness.JUMP and walker.equation.h is None:
         return 0.003
