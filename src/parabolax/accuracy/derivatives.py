@@ -24,12 +24,18 @@ GROUPS = 16  # independent parts of each leg of a batch
 _QUANTILE = 2.04  # Student's, for the groups of two batches
 _GOALS = 0.003, 0.015, 0.01  # standard errors of the three derivatives, each relative to its length
 _SHARE, _ALLOWANCES = 0.15, (7e8, 2e8, 5e8)  # of the work so far that may be added; and work that always may
+_MANY = 8  # dimensions
 _DOUBTS = 1, 5, 3  # how much more of each a pathwise derivative may miss
 
 
 class Sampler(Protocol):
     @property
     def paths(self) -> int: ...
+
+    @property
+    def guess(self) -> np.ndarray | None:
+        """At the gradient, from a fit."""
+        ...
 
     def job(self, legs: int, moves: np.ndarray, bumps: np.ndarray | None) -> Callable[[], Sample]:
         """Charge the budget for a batch of `legs` blocks that share their noise."""
@@ -55,6 +61,8 @@ def derivatives(
     displaced = Quartets(scale, process.bump_sizes()) if greeks else Pairs(scale)
     plain, units = Singles(displaced.units), displaced.units
     groups: list[tuple[list, list]] = [([], []) for _ in units]  # of each derivative's pathwise part, and of its rest
+
+    guesses = [None if (fitted := samplers[0][1].guess) is None else fitted * scale, None, None]
 
     def batch(design: Design, jobs: list[Callable[[], Sample]], shifts: list[np.ndarray]) -> list[list[np.ndarray]]:
         found = [[weight * array for array in run()] for (weight, _), run in zip(samplers, jobs, strict=True)]
@@ -86,8 +94,8 @@ def derivatives(
     reach = (limits - spent) / (budget.spent - spent)  # about the factor by which each variance can yet be cut
     while True:
         found = [
-            _combined(np.concatenate(pathwise), np.concatenate(rest), doubt * k)
-            for (pathwise, rest), k in zip(groups, _DOUBTS, strict=False)
+            _combined(_towards(guess, np.concatenate(pathwise)), np.concatenate(rest), doubt * k)
+            for (pathwise, rest), k, guess in zip(groups, _DOUBTS, guesses, strict=False)
         ]
         excess = np.array(
             [
@@ -133,6 +141,16 @@ def _by_the_state(problem: Problem, gradient: np.ndarray, *others: np.ndarray) -
         bend = (above - below) / (2 * nudge)
         others = others[0] * stretch**2 + gradient * [bend, abs(bend)], others[1]
     return [Measured(*each) for each in (gradient * stretch, *others)]
+
+
+def _towards(guess: np.ndarray | None, groups: np.ndarray) -> np.ndarray:
+    """In many dimensions a fit may know the direction better than the sample: keep what noise does not explain."""
+    if guess is None or len(guess) < _MANY or not guess.any():
+        return groups
+    across = groups - np.outer(groups @ guess, guess) / (guess @ guess)
+    mean, noise = across.mean(0), across.var(0, ddof=1).sum() / len(groups)
+    share = max(1 - noise / (mean @ mean + 1e-9 * noise + 1e-300), 0.2)
+    return groups - (1 - share) * mean - (1 - share**0.5) * (across - mean)
 
 
 class _Combined(NamedTuple):

@@ -33,6 +33,10 @@ class Pathwise:
     def paths(self) -> int:
         return self.walker.paths
 
+    @property
+    def guess(self) -> np.ndarray:
+        return self.walker.gradient
+
     def job(self, legs: int, moves: np.ndarray, bumps: np.ndarray | None) -> Callable[[], Sample]:
         bumps = bumps if self.walker.equation.process.bumps else None
         return partial(self._sample, self.walker.displaced(_RANK, legs, moves, bumps), bumps is not None)

@@ -185,7 +185,7 @@ class Refinement:
 
     def _retry(self, plan: Plan, failures: list[Diverged], has_result: bool) -> Plan | None:
         failure = failures[-1]
-        finer = plan.finer(max(2 if has_result else 4, 2 * failure.excess))
+        finer = plan.finer(2 if has_result else max(4, 2 * failure.excess))  # a coarser grid has held, so go gently
         if (
             self.steps is None
             and len(failures) < _ATTEMPTS

@@ -31,6 +31,8 @@ class Aim(NamedTuple):
 class Sobol:
     """One scrambled sequence. Each random digital shift of it gives an independent, unbiased estimate."""
 
+    guess = None
+
     def __init__(self, equation: Equation, grid: Grid, strides: tuple[int, ...], budget: Budget, seed: Seed) -> None:
         d, shocks = len(equation.start), equation.process.shocks
         self.width = grid.steps * shocks

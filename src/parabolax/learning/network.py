@@ -11,7 +11,6 @@ from parabolax.equation.problem import Equation, obstacle
 from parabolax.learning.features import TERMINALS, Frame, Inputs, inputs
 from parabolax.runtime import AnyArray, kernel
 
-_SHARP = 6  # some units are also seen this much sharper, for fronts such as an exercise boundary
 _DEGREE = 6  # of each coordinate's own curve
 
 
@@ -21,6 +20,7 @@ class Whitening(NamedTuple):
     directions: AnyArray  # along which the data vary, each as long as that variation is fast
     mean: AnyArray  # of each summary
     summaries: AnyArray  # decorrelates them
+    sharpness: AnyArray  # some units are also seen this much sharper, for the front at an exercise boundary
 
     def breadth(self, slopes: np.ndarray) -> float:
         """Near 0 if gradients by the scaled coordinates keep to the leading directions, and otherwise 1."""
@@ -75,7 +75,7 @@ class Network(NamedTuple):
         weights = 0.6 * hidden.from_coordinates / d**0.5 + whitening.directions @ hidden.from_directions
         first = coordinates @ weights + pooled @ hidden.from_summaries + hidden.first_bias
         width = len(hidden.second)  # the other units square, so that a quadratic is exact
-        sharp = jax.nn.silu(_SHARP * first[:, : width // 2]) / _SHARP
+        sharp = jax.nn.silu(whitening.sharpness * first[:, : len(whitening.sharpness)]) / whitening.sharpness
         first, squares = jax.nn.silu(first[:, :width]), first[:, width:] ** 2 / 4
         second = jax.nn.silu(first @ hidden.second + hidden.second_bias)
         level = jnp.tanh(pooled[:, -2:-1] / 2)  # a nonlinear driver often just bends the terminal function
@@ -137,7 +137,7 @@ def initial(frame: Frame, whitening: Whitening, width: int, breadth: float, rand
         second=random.normal(size=(width, width)) / width**0.5,
         second_bias=np.zeros(width),
     )
-    heads = np.zeros((summaries + 5 + 2 * units, 2))
+    heads = np.zeros((summaries + 5 + units + len(whitening.sharpness) + width, 2))
     heads[0, 0], heads[summaries, 0] = whitening.mean[-1], 1 / whitening.summaries[-1, -1]
     return Network(frame, whitening, hidden.narrowed(breadth), heads)
 

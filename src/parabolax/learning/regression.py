@@ -17,6 +17,7 @@ from parabolax.runtime import kernel
 MINIBATCH = 64
 _WARM_UP = 10  # iterations
 _RIDGE = 3e-6  # above the rounding error of a single-precision Gram matrix
+_FEEDBACK = 3  # more of it where a driver feeds the fit's wiggles back into the fit
 
 
 class Targets(NamedTuple):
@@ -88,7 +89,7 @@ def design(network: Network, seen: Inputs, direction: Array) -> Design:
 
 
 def solve_output(
-    designs: Sequence[Design], weights: Array, trust: float, targets: Sequence[Targets], head: np.ndarray
+    designs: Sequence[Design], weights: Array, trust: float, driven: bool, targets: Sequence[Targets], head: np.ndarray
 ) -> np.ndarray:
     """The output weights that fit best, staying at `head` in directions that the data leave open."""
     parts = [_normal_equations(*batch, weights, trust, head) for batch in zip(designs, targets, strict=True)]
@@ -96,7 +97,7 @@ def solve_output(
     gram, moments = system[:-1, :-1], system[:-1, -1]
     if not (np.isfinite(system[:-1]).all() and gram[0, 0] > 0):
         return head * np.nan
-    ridge = _RIDGE * (np.diag(gram) + gram[0, 0])
+    ridge = _RIDGE * _FEEDBACK**driven * (np.diag(gram) + gram[0, 0])
     ridge[0] = 0
     return head + np.linalg.solve(gram + np.diag(ridge), moments)
 

@@ -62,7 +62,7 @@ class Date:
 
         directions = on_device(self.seed.generator().integers(0, 2, points[0].shape, dtype=np.int8) * 2.0 - 1)
         designs = parallel(lambda seen: design(network, seen, directions), seen)
-        solve = partial(solve_output, designs, weights, _OUTPUT_TRUST * trust)
+        solve = partial(solve_output, designs, weights, _OUTPUT_TRUST * trust, self.equation.f is not None)
         solution, driver = np.asarray(network.heads, dtype=float).T
         continuation = solve(expected, solution - after * driver)
 

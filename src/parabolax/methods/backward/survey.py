@@ -18,6 +18,7 @@ from parabolax.learning.network import Whitening, see
 from parabolax.runtime import Seed, kernel, on_device
 
 _DIRECTIONS = 12
+_SHARPNESS = np.full(16, 6.0)
 _STIFF = 6
 _SHORT = 1 / 256  # of the horizon: the step that measures how fast each switch moves
 
@@ -81,7 +82,9 @@ def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
     frame = frame._replace(extremes=_extremes(data, ends))
     frames = on_device([frame._replace(centre=x[0], carry=ends[0] - x[0]) for x in clouds])
     pooled = np.concatenate([see(equation, *date).summaries for date in zip(frames, clouds, strict=True)])
-    whitening = _whitening(data, pooled[:, :-TERMINALS].astype(float), seed)
+    whitening = _whitening(
+        data, pooled[:, :-TERMINALS].astype(float), _SHARPNESS[: 0 if equation.h is None else None], seed
+    )
     axes = np.column_stack([whitening.directions[:, -4:], _thinnest((ends - ends[0]) / scale)])
     breadth = whitening.breadth(np.concatenate([slopes for _, slopes in data]))
     obstacle_roughness, floor = Roughness.SMOOTH, -np.inf
@@ -193,13 +196,15 @@ def _thinnest(coordinates: np.ndarray) -> np.ndarray:
     return np.linalg.eigh(coordinates.T @ coordinates)[1][:, :4] if d < paths / 2 else np.zeros((d, 0))
 
 
-def _whitening(data: Data, pooled: np.ndarray, seed: Seed) -> Whitening:
+def _whitening(data: Data, pooled: np.ndarray, sharpness: np.ndarray, seed: Seed) -> Whitening:
     values, spread = data[0][0], pooled.std(0) + 0.01
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov((pooled / spread).T)))
     summaries = np.eye(pooled.shape[1] + TERMINALS) / (values.std() + 1e-3 * abs(values.mean()) or 1)
     # The symmetric root, so that the first summary is still mostly the radius.
     summaries[:-TERMINALS, :-TERMINALS] = axes / np.sqrt(variances + 0.005) @ axes.T / spread[:, None]
-    return Whitening(_directions(data, seed), np.append(pooled.mean(0), [values.mean()] * TERMINALS), summaries)
+    return Whitening(
+        _directions(data, seed), np.append(pooled.mean(0), [values.mean()] * TERMINALS), summaries, sharpness
+    )
 
 
 def _directions(data: Data, seed: Seed) -> np.ndarray:
