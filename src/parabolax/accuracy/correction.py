@@ -133,11 +133,15 @@ class Correction:
                 self.rank = rank
                 self._begin(self._sums(2))
 
+    def unsure(self) -> float:
+        """What more twins could take off the error, on the same footing as the sampling error for more paths."""
+        gap = self.gap.unsure(QUANTILE * self._standard_errors()[0]) if self.gap else 0
+        return self._curvature.error - self._curvature.settled + gap
+
     def is_probing_cheaper(self) -> bool:
         """Whether a batch of twins would cut the error by more than a batch of paths would, for its cost."""
-        sampling = QUANTILE * self._standard_errors()[0]
-        unsure = self._curvature.error - self._curvature.settled + (self.gap.unsure(sampling) if self.gap else 0)
-        return unsure * self.batches * self.batch_cost > sampling * self.probes * self.walker.cost(self.rank)
+        by_paths = QUANTILE * self._standard_errors()[0] / (self.batches * self.batch_cost)
+        return self.unsure() / (self.probes * self.walker.cost(self.rank)) > by_paths
 
     def probe_further(self) -> None:
         """Whichever part of the remainder is less sure."""

@@ -22,8 +22,8 @@ from parabolax.runtime import kernel, parallel
 
 GROUPS = 16  # independent parts of each leg of a batch
 _QUANTILE = 2.04  # Student's, for the groups of two batches
-_GOALS = 0.003, 0.015, 0.01  # standard errors of the three derivatives, each relative to its length
-_SHARE, _ALLOWANCES = 0.15, (7e8, 2e8, 5e8)  # of the work so far that may be added; and work that always may
+_GOALS = 0.0025, 0.015, 0.01  # standard errors of the three derivatives, each relative to its length
+_SHARE, _ALLOWANCES = 0.12, (7e8, 2e8, 5e8)  # of the work so far that may be added; and work that always may
 _MANY = 8  # dimensions
 _DOUBTS = 1, 5, 3  # how much more of each a pathwise derivative may miss
 

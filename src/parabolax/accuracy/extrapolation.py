@@ -17,9 +17,12 @@ def combinations(order: float) -> np.ndarray:
 
 def time_step_error(order: float, means: np.ndarray, noises: np.ndarray) -> float:
     """The error left after extrapolating, from the means and standard errors of the three combinations."""
-    # Noise alone makes the grids disagree a little.
-    disagreement = means[2] ** 2 / (math.hypot(means[2], noises[2]) or 1)
-    return _left(order, math.hypot(means[1], noises[1]), disagreement)
+    return _left(order, math.hypot(means[1], noises[1]), abs(less_noise(means[2], noises[2])))
+
+
+def less_noise(disagreement: float, noise: float) -> float:
+    """Noise alone makes the grids disagree a little."""
+    return disagreement * abs(disagreement) / (math.hypot(disagreement, noise) or 1)
 
 
 def settled_time_step_error(order: float, means: np.ndarray, noises: np.ndarray) -> float:
@@ -38,5 +41,10 @@ def _left(order: float, added: float, disagreement: float) -> float:
     if order == 2:
         by_order = min(disagreement**2 / (2 * added or 1), disagreement, 2 * added)
         return max(by_order, disagreement / 3, added / 20)
-    slowness = 1 - min(disagreement / (added or 1), 0.4)
-    return max(1.1 * disagreement / (2 ** (order + 0.5) - 1) / slowness, added / 40)
+    return max(next_term(order, added, disagreement), added / 40)
+
+
+def next_term(order: float, added: float, disagreement: float) -> float:
+    """Below second order, a bound on what extrapolation leaves. It has the sign of the disagreement."""
+    slowness = 1 - min(abs(disagreement / (added or 1)), 0.4)
+    return 1.1 * disagreement / (2 ** (order + 0.5) - 1) / slowness

@@ -12,16 +12,18 @@ from parabolax.accuracy import extrapolation
 from parabolax.accuracy.correction import Correction
 from parabolax.accuracy.goal import QUANTILE, Estimate, Job
 from parabolax.accuracy.refinement import Held, Known, Refinement
+from parabolax.accuracy.rounding import NeedsDoubles
 from parabolax.equation.grid import dense_dates, knots_of
 from parabolax.equation.problem import Equation
 from parabolax.equation.roughness import Roughness
-from parabolax.errors import SolverError
+from parabolax.errors import Diverged, SolverError
 from parabolax.limits import MAX_STEPS
 from parabolax.methods.backward.plan import Plan
+from parabolax.runtime import is_double
 
 _FIRST_DATES = 8
 _RETRIES = 4  # rungs that may be too coarse for the driver
-_SAY = np.array([2, 1.7, 0.7])  # about how much of each rung's error reaches the result
+_DISAGREEMENT = np.array([0.3, 0.6, 0.4])  # how much more of each rung's noise reaches the error through that
 
 
 @dataclass
@@ -39,25 +41,49 @@ class Ladder:
     def held(self) -> Held:
         while len(self._rungs) < 3:
             self._climb()
-        aims = np.full(3, np.inf)
+        mended = set()
         while True:
-            spent = self.job.budget.spent
-            top = [rung.reach(lambda *_, aim=aim: aim) for rung, aim in zip(self._rungs, aims, strict=True)]
-            if spent == self.job.budget.spent and np.isfinite(aims).all():  # no rung can do better
-                return self._extrapolated(top)[0]
-            held, settled, likely = self._extrapolated(top)
-            error, goal = held.estimate.error, self.job.tolerance.goal(held.estimate.value, held.size)
-            if self.job.is_done(held.estimate, goal):
+            top = [rung.reach(lambda *_: math.inf) for rung in self._rungs]
+            if top[0].estimate().sampling > self.job.tolerance.goal(top[0].walker.value, top[0].size):
+                for each in top:
+                    each.explore()
+            held, settled = self._extrapolated(top)
+            estimate, goal = held.estimate, self.job.tolerance.goal(held.estimate.value, held.size)
+            if self.job.is_done(estimate, goal):
                 return held
-            if max(settled, likely) > 0.45 * goal and self._can_climb():
+            if estimate.rounding > goal / 4 and not is_double():
+                raise NeedsDoubles
+            says = abs(extrapolation.combinations(self._order)[0])
+            misfits = says * [each.remainder.settled for each in top]
+            worst = int(misfits.argmax())
+            if settled > 0.35 * goal and self._can_climb():
                 self._climb()
-                aims = np.full(3, np.inf)
-                continue
-            if settled > goal and error < 1.3 * settled:  # the goal is out of reach, and noise is a small part
-                return held
-            room = goal - settled if settled < goal else settled / 5
-            share = np.clip(0.9 * room / (error - settled), 0.5, 0.9)
-            aims = max(share * max(_SAY * [each.estimate().error for each in top]), goal / 10) / _SAY
+            elif misfits.sum() > 0.4 * goal and top[worst] not in mended:
+                mended.add(top[worst])
+                self._rungs[worst].strengthen()
+            elif estimate.error < 1.3 * (bias := settled + misfits.sum() + estimate.rounding) and bias > goal:
+                return held  # the goal is out of reach, and noise is a small part of the error
+            else:
+                self._sample(top, says + _DISAGREEMENT)
+
+    def _sample(self, top: list[Correction], says: np.ndarray) -> None:
+        """A little more of whatever cuts the error fastest for its cost."""
+        noises = says * [each.estimate().sampling for each in top]
+        by_paths = noises**2 / (np.linalg.norm(noises) or 1) / [each.batches * each.batch_cost for each in top]
+        by_twins = says * [each.unsure() / each.probes / each.batch_cost for each in top]
+        try:
+            if by_twins.max() > by_paths.max():
+                top[by_twins.argmax()].probe_further()
+            else:
+                (best := top[by_paths.argmax()]).sample(2 * min(best.batches // 8 + 1, 4))
+        except Diverged as failure:
+            raise SolverError(f"the {failure.what} blows up near t = {failure.time:.3g}") from None
+
+    @property
+    def _order(self) -> float:
+        """A rule that watches for a jump only on dates overshoots it by the square root of their spacing."""
+        assert self._known is not None
+        return 0.5 if self._known.survey.obstacle_roughness is Roughness.JUMP else 1
 
     def _can_climb(self) -> bool:
         plan = Plan(len(self.equation.start), 2 * len(self._rungs[0].dates))
@@ -78,32 +104,37 @@ class Ladder:
             self._rungs = [rung, *self._rungs[:2]]
         self._known = rung.known
 
-    def _extrapolated(self, top: list[Correction]) -> tuple[Held, float, float]:
-        """Also gives the error that only a higher rung would remove: as far as it is sure, and as is likely."""
+    def _extrapolated(self, top: list[Correction]) -> tuple[Held, float]:
+        """Also gives the error that only a higher rung would remove."""
         assert self._known is not None
-        # A rule that watches for a jump only on dates overshoots it by the square root of their spacing.
-        order = 0.5 if self._known.survey.obstacle_roughness is Roughness.JUMP else 1
+        order = self._order
         weights = extrapolation.combinations(order)
         value, sampling, _, network, rounding = np.array([each.estimate() for each in top]).T
         # A rule's own value is much nearer the truth than its dual bound, so it is what shows the convergence.
         own = value - [each.duality.shift for each in top]
         means, noises = weights @ own, np.sqrt(weights**2 @ sampling**2) / QUANTILE
+        # Noise hides the disagreement long after what was added has shown how large it usually is. What is then
+        # left has the sign of what was added, so the value moves towards the middle of it.
+        usual = min(0.6 * abs(means[1]) / top[0].walker.grid.steps ** 0.5, abs(means[2]) + 2 * noises[2])
+        sure = math.copysign(max(abs(means[2]) - 2 * noises[2], 0), means[2])
+        likely, seen, least = (
+            extrapolation.next_term(order, means[1], disagreement)
+            for disagreement in (math.copysign(usual, means[1]), extrapolation.less_noise(means[2], noises[2]), sure)
+        )
+        shift, floor = 0.4 * likely, max(0.6 * abs(likely), abs(means[1]) / 60)
+        settled = max(floor, abs(least) - abs(shift))
         estimate = Estimate(
-            value=weights[0] @ value,
+            value=weights[0] @ value + shift,
             sampling=QUANTILE * noises[0],
-            time_step=extrapolation.time_step_error(order, means, noises),
+            time_step=max(floor, abs(seen - shift)),
             network=abs(weights[0]) @ network,
             rounding=rounding[0],
         )
-        settled = extrapolation.settled_time_step_error(order, means, noises)
-        # Noise hides the disagreement long after what was added has shown how large it usually is.
-        usual = min(0.6 * abs(means[1]) / top[0].walker.grid.steps ** 0.5, abs(means[2]) + 2 * noises[2])
-        likely = extrapolation.settled_time_step_error(order, np.array([0, means[1], usual]), np.zeros(3))
         if value[0] < self.payoff:
             # Exercise at once. More dates could change that only near the boundary, where some paths go on.
             going = np.mean(top[0].probe.points[1][-1] > 0) if top[0].gap else 1
-            settled = likely = min(4 * going, 1) * max(abs(own[0] - own[1:]) / [1, 4])
+            settled = min(4 * going, 1) * max(abs(own[0] - own[1:]) / [1, 4])
             estimate = top[0].estimate().moved_to(self.payoff)._replace(time_step=settled)
         walkers = [(weight, each.walker) for weight, each in zip(weights[0, :2], top, strict=False)]
         held = Held(Estimate(*map(float, estimate)), top[0].size, top[0].misfit, walkers, self._known.survey)
-        return held, min(settled, estimate.time_step), likely
+        return held, min(settled, estimate.time_step)

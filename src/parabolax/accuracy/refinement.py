@@ -71,7 +71,7 @@ class Refinement:
         return Held(best.estimate(), best.size, best.misfit, best.walkers(), self.known.survey)
 
     def reach(self, goal: Goal) -> Correction:
-        """A later call, with a tighter goal, goes on from here."""
+        """A later call goes on from here."""
         plan: Plan | None = Plan(len(self.equation.start), self.steps or FIRST_STEPS)
         finished, failures = None, []
         if self._best:
@@ -96,6 +96,16 @@ class Refinement:
             with suppress(Diverged):
                 self._correct(self._best[0], None, goal)
         return self._best[0]
+
+    def strengthen(self) -> None:
+        """Fit the same grid again with more training, if that is affordable, and keep the fit that leaves less."""
+        assert self._best is not None
+        assert self.known is not None
+        correction, plan = self._best
+        if 2 * plan.stronger().cost < self.job.budget.left:
+            with suppress(Diverged):
+                fitted = self._fit(plan.stronger(), self.known, correction.walker.fit)
+                self._best = fitted if fitted[0].remainder.settled < correction.remainder.settled else self._best
 
     def _survey(self, plan: Plan) -> Known:
         self.job.progress("compiling", 0)

@@ -118,7 +118,8 @@ class Date:
         crossing = (self._roughness * step / (grid.times[stop] - grid.times[i])) ** 2
         if self._roughness is Roughness.KINK:  # the kink at an exercise boundary is slight where dates are close
             crossing *= (step / (grid.times[-1] - grid.times[i])) ** 0.5 if stop < grid.steps else 1
-        repeats = math.ceil(6 * crossing)
+        # Noise at the boundary adds up over many exercise dates.
+        repeats = max(math.ceil(6 * crossing), min(grid.steps // 32, 3) * grid.is_exercise(i + 1))
         handed = handed_back(self.equation, grid, i + 1, following)
         hint = evaluate(self.equation, network, x, 0.0).gradient if repeats > 1 else None
 
