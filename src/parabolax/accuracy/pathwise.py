@@ -71,15 +71,16 @@ class Pathwise:
     def _response(self, i: int, visit: Visit) -> np.ndarray:
         """Of one step's weighted expectation to the bumps, from an antithetic pair."""
         walker, (x, noise) = self.walker, visit.departure
-        following = handed_back(walker.equation, walker.grid, i + 1, walker.fit.networks[i + 1])
-        if self.jumps and walker.grid.next_stop(i) == i + 1:  # this date's fit has the slope that the jump hides
+        handed = handed_back(walker.equation, walker.grid, i + 1, walker.fit.networks[i + 1])
 
-            def following(x: Array) -> tuple[Array, Array]:
-                return evaluate(walker.equation, walker.fit.networks[i], x, 0.0)[:2]
+        def slope(x: Array) -> Array:
+            if self.jumps and walker.grid.next_stop(i) == i + 1:  # this date's fit has the slope that the jump hides
+                return evaluate(walker.equation, walker.fit.networks[i], x, 0.0).gradient
+            return handed(x)[1]
 
         transition, total = walker.grid.transitions[i], np.zeros(())
         for side in noise, noise._replace(shocks=plus_times(noise.shocks, -2.0, noise.shocks)):
-            gradient = following(advance(transition, x, side, on_device(np.ones(self.paths))))[1]
+            gradient = slope(advance(transition, x, side, on_device(np.ones(self.paths))))
             total = total + np.asarray(_pull_back(transition, x, side, gradient)[1])
         return np.asarray(visit.ahead.weight)[:, None] * total / 2
 
