@@ -104,6 +104,14 @@ def test_an_exchange_option_with_a_term_structure_for_each_asset(terms):
     assert_price(px.price(px.Option(**terms, maturity=1), model), 100 * (2 * norm.cdf(spread / 2) - 1))
 
 
+def test_a_digital_on_thirty_assets():
+    model = px.BlackScholes(spot=100, assets=30, volatility=0.3, rate=0.03, correlation=0.4)
+    option = px.Option("digital-call", on="geometric-mean", strike=110, maturity=1)
+    quote, known = px.price(option, model), known_prices.geometric(option, model)
+    assert_price(quote, known.value)
+    assert_greeks(quote, known[1:], within=(0.01, 1, 0.05))
+
+
 def test_a_borrowing_rate_prices_a_call_at_that_rate():
     """A call's hedge always borrows."""
     model = px.BlackScholes(spot=100, volatility=0.2, rate=0.01, borrow_rate=0.06)

@@ -6,6 +6,7 @@ from functools import partial
 from operator import call
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from parabolax.accuracy import extrapolation
@@ -16,12 +17,14 @@ from parabolax.accuracy.sobol import Aim, Sobol
 from parabolax.equation.grid import Grid, knots_of
 from parabolax.equation.problem import Problem, require_finite, terminal
 from parabolax.equation.roughness import Roughness, roughness_of
+from parabolax.equation.smoothing import switches
 from parabolax.limits import MAX_STEPS
 from parabolax.runtime import parallel
 
 _REPLICATES, _QUANTILE = 16, 2.13  # each is two batches; the quantile is Student's
 _FIRST_STEPS = 32
 _AIMS = 4
+_BLUR = 0.06  # of a standard deviation, about
 _FAR = 1.5  # standard deviations to the paths that carry the answer, before it pays to aim at them
 
 
@@ -43,6 +46,8 @@ def expect(problem: Problem, job: Job) -> Expected:
         steps = finer
     # A quasi-random sample is close to its mean at once, so its pathwise derivatives need no second look.
     doubt = math.inf if run.has_jumps() else 0 if problem.equation.process.exact else 0.003
+    if math.isinf(doubt) and problem.dimension > 2 and (widths := run.widths()).any():
+        run.sobol.widths, doubt = widths, 0.005  # differences across a jump are too noisy in many dimensions
     spread = run.ends.std(0)
     found = derivatives([(1, run.sobol)], problem, np.where(spread > 1e-12, spread, 1e-3), doubt, job, greeks=True)
     return Expected(run.estimate(), run.goal(), run.grid.steps, found)
@@ -103,6 +108,11 @@ class _Run:
 
     def goal(self) -> float:
         return self.job.tolerance.goal(self._statistics()[0][0], max(self.size, self.rarity.size))
+
+    def widths(self) -> np.ndarray:
+        """A slight blur for each switch on a single number. Blurring a maximum of many would shift it."""
+        gaps = jax.vmap(partial(switches, self.sobol.equation.terminal))(jax.device_put(self.ends))
+        return np.array([_BLUR * np.subtract(*np.nanquantile(gap, [0.7, 0.3])) * (gap.ndim == 1) for gap in gaps])
 
     def has_jumps(self) -> bool:
         function: Callable = partial(terminal, self.sobol.equation)

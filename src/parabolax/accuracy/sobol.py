@@ -15,6 +15,7 @@ from parabolax.accuracy.displacement import Sample
 from parabolax.equation.grid import Grid
 from parabolax.equation.problem import Equation
 from parabolax.equation.processes.base import Transition
+from parabolax.equation.smoothing import blurred
 from parabolax.errors import InputError
 from parabolax.runtime import Budget, Seed, kernel, on_device
 
@@ -51,6 +52,7 @@ class Sobol:
             * (3 * shocks + d + d * shocks / 100 + 10 * (not equation.process.exact) / equation.process.order**2 * 4)
             for k in strides
         ]
+        self.widths: np.ndarray | None = None  # by which derivatives see each switch in the payoff blurred
         self.aim = Aim(np.zeros(self.width), np.zeros(self.width))
 
     def blocks(self) -> Iterator[np.ndarray]:
@@ -89,7 +91,14 @@ class Sobol:
         def run() -> Sample:
             noises = [_shocks(points, mask, aim, self._components, sides)[1:] for mask in masks]
             found = [
-                _slopes(self.equation, self._steps[0], *noise, moves[k : k + self.size], bumps[k : k + self.size])
+                _slopes(
+                    self.equation,
+                    self._steps[0],
+                    *noise,
+                    moves[k : k + self.size],
+                    bumps[k : k + self.size],
+                    self.widths,
+                )
                 for noise, k in zip(noises * legs, range(0, self.paths, self.size), strict=True)
             ]
             return Sample(*(np.concatenate(arrays, dtype=float) for arrays in zip(*found, strict=True)))
@@ -134,10 +143,17 @@ def _terminals(equation: Equation, grids: list[Transition], shocks: Array, weigh
 
 @kernel
 def _slopes(
-    equation: Equation, steps: Transition, shocks: Array, weights: Array, moves: Array, bumps: Array
+    equation: Equation, steps: Transition, shocks: Array, weights: Array, moves: Array, bumps: Array, widths: Any
 ) -> tuple[Array, ...]:
+    def payoff(x: Array) -> Array:
+        sharp = equation.terminal(x)
+        if widths is None:
+            return sharp
+        soft = blurred(equation.terminal, widths, x)[0]
+        return soft + jax.lax.stop_gradient(sharp - soft)
+
     def values(x: Array, bumps: Array) -> Array:
-        return weights * jax.vmap(equation.terminal)(_ends(steps, x, shocks, bumps))
+        return weights * jax.vmap(payoff)(_ends(steps, x, shocks, bumps))
 
     found, pull_back = jax.vjp(values, equation.start + moves, bumps)
     return found, *pull_back(jnp.ones_like(found))
