@@ -89,8 +89,11 @@ class _Run:
                 continue
             if self.job.is_done(estimate, goal):
                 return self.steps
-            settled = extrapolation.settled_time_step_error(self.order, *self._statistics())
-            finer = self.steps * (4 if settled > 2 * goal else 2)
+            means, noises = self._statistics()
+            # A finer grid starts afresh, and among many looks noise alone would call for one: so ask for more proof.
+            settled = extrapolation.settled_time_step_error(self.order, means, 1.75 * noises)
+            settled = max(settled, abs(means[1]) - 3 * noises[1])
+            finer = 2 * self.steps
             affordable = 8 * (self.job.budget.spent - spent) * self.rounds < self.job.budget.left
             if settled > goal / 2 and finer <= MAX_STEPS and affordable:
                 return finer
@@ -102,7 +105,8 @@ class _Run:
         paths = 2 * _REPLICATES * self.rounds * self.sobol.size
         # At a jump all replicates can agree by chance, though each is off by up to one point's share.
         sampling = _QUANTILE * noises[0] + self.rarity.unseen(paths) + 4 * self.variation / paths
-        time_step = extrapolation.time_step_error(self.order, means, noises)
+        # A variance step can converge faster than its order, and then all that extrapolation adds is error.
+        time_step = max(extrapolation.time_step_error(self.order, means, noises), abs(means[1]))
         rounding = 1e-7 * self.size if self.ends.dtype == np.float64 else 1e-5 * self.size
         return Estimate(*map(float, (means[0], sampling, time_step, 0, rounding)))
 
