@@ -61,9 +61,7 @@ def compare(
     for method, seed in product(settings, range(seeds)):
         described = f"{file.text}{(rtol, atol) if method.supports.tolerance else ''}"
         label = f"{problem.stem}-{hashlib.sha256(described.encode()).hexdigest()[:8]}"
-        run = journal.run(
-            label, method, seed, lambda method, seed: attempt(built, method, seed, rtol=rtol, atol=atol)[0]
-        )
+        run = journal.run(label, method, seed, lambda method, seed: attempt(built, method, seed, rtol, atol))
         report.run_done(run)
         runs.append(run)
     header = "method", "steps", "runs", "failed", "mean", "scatter", "rms error", "Y error", "Z error", "seconds"

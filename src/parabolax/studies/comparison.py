@@ -13,7 +13,6 @@ from parabolax.equation.problem import Problem
 from parabolax.errors import InputError, SolverError, ToleranceWarning
 from parabolax.methods.catalogue import require_fit
 from parabolax.methods.method import Method
-from parabolax.solution import Solution
 from parabolax.solving.entry import solve
 from parabolax.studies.path_errors import path_errors
 
@@ -48,27 +47,34 @@ class Summary(NamedTuple):
 
 
 def compare(
-    problem: Problem, methods: Sequence[Method], seeds: Iterable[int] = range(3), **tolerance: float | None
+    problem: Problem,
+    methods: Sequence[Method],
+    seeds: Iterable[int] = range(3),
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
 ) -> list[Run]:
     """Every method with every seed. `rtol` and `atol` go to the methods that have a tolerance."""
     seeds = list(seeds)
-    return [attempt(problem, method, seed, **tolerance)[0] for method in methods for seed in seeds]
+    return [attempt(problem, method, seed, rtol, atol) for method in methods for seed in seeds]
 
 
-def attempt(problem: Problem, method: Method, seed: int, **tolerance: float | None) -> tuple[Run, Solution | None]:
+def attempt(problem: Problem, method: Method, seed: int, rtol: float | None = None, atol: float | None = None) -> Run:
     """One run, compilation included so that none profits from another. A failure is a row too."""
     run = Run(method.name, method.steps, seed, "ok")
     try:
         require_fit(method, problem)
     except InputError as refusal:
-        return run._replace(status="refused", message=str(refusal)), None
+        return run._replace(status="refused", message=str(refusal))
     jax.clear_caches()
-    started, options = time.perf_counter(), tolerance if method.supports.tolerance else {}
+    started = time.perf_counter()
+    if not method.supports.tolerance:
+        rtol = atol = None
     try:
         with warnings.catch_warnings(action="ignore", category=ToleranceWarning):
-            solution = solve(problem, method, seed=seed, rtol=options.get("rtol"), atol=options.get("atol"))
+            solution = solve(problem, method, seed=seed, rtol=rtol, atol=atol)
     except SolverError as failure:
-        return run._replace(status="failed", seconds=time.perf_counter() - started, message=str(failure)), None
+        return run._replace(status="failed", seconds=time.perf_counter() - started, message=str(failure))
     exact, (y_error, z_error) = problem.exact_value(), path_errors(solution, method) or (None, None)
     return run._replace(
         status="ok" if solution.converged else "limit",
@@ -78,7 +84,7 @@ def attempt(problem: Problem, method: Method, seed: int, **tolerance: float | No
         y_error=y_error,
         z_error=z_error if z_error is not None and np.isfinite(z_error) else None,
         seconds=solution.seconds,
-    ), solution
+    )
 
 
 def summaries(runs: Iterable[Run]) -> Iterator[Summary]:

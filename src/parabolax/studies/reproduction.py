@@ -48,7 +48,7 @@ def _summary(
     report: Callable[[Run], None],
 ) -> Summary:
     def compute(method: Method, seed: int) -> Run:
-        run = attempt(problem, method, seed, atol=atol)[0]
+        run = attempt(problem, method, seed, atol=atol)
         if block.reference and run.value is not None:
             run = run._replace(miss=run.value - block.reference)
         report(run)

@@ -18,7 +18,7 @@ from parabolax.studies.paper import FIGURES
 from parabolax.studies.path_errors import estimates
 from parabolax.studies.plot import save_figure
 
-_WIDTH = 2.5  # standard deviations of the state
+_WIDTH = 0.28  # of the region that the scheme has seen: about 2.5 standard deviations
 _POINTS = 61
 
 
@@ -31,7 +31,8 @@ def reproduce_figure(number: int, path: Path) -> None:
     for wanted, row in zip(picture.times, figure.subplots(2, 2), strict=True):
         i = int(np.argmin(abs(fit.times - wanted)))
         t, frame = float(fit.times[i]), jax.device_get(fit.networks[i].frame)
-        axes = frame.centre + np.linspace(-_WIDTH, _WIDTH, _POINTS)[:, None] * frame.scale
+        low, high = frame.centre + fit.region.bounds[i, :, : problem.dimension] * frame.scale
+        axes = (low + high) / 2 + np.linspace(-_WIDTH, _WIDTH, _POINTS)[:, None] * (high - low)
         x = np.stack(np.meshgrid(*axes.T), -1).reshape(-1, problem.dimension)
         found = {scheme.name: _own(ours, scheme, i, x), "backward": _own(default, Backward(), i, x)}
         (_curves if problem.dimension == 1 else _maps)(row, t, axes, _exact(ours, t, x), found)

@@ -43,7 +43,7 @@ class DeepBSDE(Scheme):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.later != Scheme.later:
+        if self.later is not None:
             raise InputError("deep-bsde trains all dates at once, so `first` is its only budget")
 
     def outputs(self, noises: int) -> int:

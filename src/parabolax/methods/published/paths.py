@@ -78,10 +78,11 @@ class Paths:
         return level, variation or float(self.grid.times[-1] * abs(driven).mean()) or abs(level) or 1.0
 
 
-def normalisation(x: Any, level: np.ndarray, size: np.ndarray, otherwise: Any = 1.0) -> Normalisation:
-    """By the mean and spread of some points. A coordinate that has no spread takes the scale `otherwise`."""
+def normalisation(x: Any, level: np.ndarray, size: np.ndarray, reaching: Any = None) -> Normalisation:
+    """By the mean and spread of some points. The scale is widened for a point that it should be `reaching`."""
     x = np.asarray(x)[:4096].astype(float)
-    scale = np.where(np.ptp(x, axis=0) > 0, x.std(0), otherwise)
+    far = 0 if reaching is None else (np.asarray(reaching) - x.mean(0)) / 2
+    scale = np.hypot(np.where(np.ptp(x, axis=0) > 0, x.std(0), 1), far)
     return on_device(Normalisation(x.mean(0), scale, level, size, np.zeros(())))
 
 

@@ -27,7 +27,7 @@ class RDBDPBis(Scheme):
     _: KW_ONLY
     # Without z the loss is nearly all noise, and a check cannot see progress until much later.
     first: Schedule = field(default=Schedule(4000, 1e-2, patience=40), compare=False)
-    later: Schedule = field(default=Schedule(800, 2e-3, patience=12), compare=False)
+    later: Schedule | None = field(default=Schedule(800, 2e-3, patience=12), compare=False)
 
     def estimate(self, network: Net, step: Step) -> tuple[Array, Array | None]:
         return network(step.x)[0], None

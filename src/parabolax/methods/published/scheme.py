@@ -31,19 +31,25 @@ class Scheme(Method, ABC):
     network: Callable[[int, int, Array], Any] = field(default_factory=Perceptron)
     optimiser: Callable[[float], optax.GradientTransformation] = optax.adam
     batch: int = 1000
-    first: Schedule = field(default=Schedule(4000, 1e-2, patience=10), compare=False)
-    later: Schedule = field(default=Schedule(400, 2e-3), compare=False)
+    first: Schedule = field(default=Schedule(6000, 1e-2, patience=20), compare=False)
+    later: Schedule | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.batch, Integral) or not 2 <= self.batch <= 100_000:
             raise InputError(f"batch must be a whole number from 2 to 100,000; got {self.batch!r}")
-        if not (isinstance(self.first, Schedule) and isinstance(self.later, Schedule)):
+        if not (isinstance(self.first, Schedule) and isinstance(self.later, Schedule | None)):
             raise InputError("first and later must each be a Schedule(iterations, rate)")
         if not (callable(self.network) and callable(self.optimiser)):
             raise InputError(
                 "network and optimiser must be functions that make one, as Perceptron() and optax.adam are"
             )
+
+    def later_for(self, steps: int) -> Schedule:
+        """A long step changes the solution more, and so is trained for longer, at a gentler rate."""
+        patience = min(max(300 // steps, 3), 15)
+        iterations = max(50 * (patience + 1), 400)
+        return self.later or Schedule(iterations, 0.4 / iterations, patience)
 
     def outputs(self, noises: int) -> int:
         """How many the network has. The first is scaled like u, and any others like z."""

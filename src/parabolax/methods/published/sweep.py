@@ -48,20 +48,21 @@ def sweep(scheme: Scheme, paths: Paths, progress: Callable[[float], None]) -> tu
     level, variation = paths.sizes(ends)
     first = np.arange(scheme.outputs(paths.noises)) == 0
     outputs = level * first, variation * np.where(first, 1, grid.times[-1] ** -0.5)
-    frame = normalisation(ends, *outputs)
+    # One frame serves all dates, so that a warm start is the same function, in the tails too.
+    frame = normalisation(ends, *outputs, reaching=paths.equation.start)
     terminal = new_network(scheme, frame._replace(terminal=on_device(1)), seed)
-    fresh, starts = fresh_memory(scheme.optimiser(1.0), terminal.parameters), []
+    memory, starts = fresh_memory(scheme.optimiser(1.0), terminal.parameters), []
 
     feed = Feed((scheme.batch, paths.noises), seed / "noise")
     checking = on_device(feed.normals((min(_CHECKED, paths.count), paths.noises)))
 
     def fit_date(i: int, following: Normalised) -> tuple[Normalised, np.ndarray]:
+        nonlocal memory
         points = next(clouds)
         date = _Date(paths.equation, *paths.span(i), grid.is_exercise(i + 1), following, points, checking)
-        frame = normalisation(points, *outputs, following.frame.scale)
-        state = Normalised(frame, following.parameters, following.structure), fresh
-        schedule = scheme.first if i == grid.steps - 1 else scheme.later
-        (network, _), check = feed.train(schedule, partial(_train, scheme, date), state)
+        state = Normalised(frame, following.parameters, following.structure), memory
+        schedule = scheme.first if i == grid.steps - 1 else scheme.later_for(grid.steps)
+        (network, memory), check = feed.train(schedule, partial(_train, scheme, date), state)
         if not abs(float(check.mean)) < _LOST * (variation + float(check.size)):
             raise Diverged("solution", grid.times[i])
         starts.append(check)
