@@ -15,14 +15,18 @@ if TYPE_CHECKING:
     from parabolax.finance.option import Option
     from parabolax.finance.pricing import price
     from parabolax.finance.quote import Quote
+    from parabolax.learning.gated import Gated
     from parabolax.learning.perceptron import Perceptron
     from parabolax.learning.training import Schedule
     from parabolax.methods.backward import Backward
+    from parabolax.methods.flow import Flow
     from parabolax.methods.method import Supports
     from parabolax.methods.published.dbdp import DBDP1, DBDP2
     from parabolax.methods.published.deep_bsde import DeepBSDE
+    from parabolax.methods.published.dgm import DGM
     from parabolax.methods.published.reflected import RDBDP, RDBDPBis
     from parabolax.methods.published.scheme import Scheme
+    from parabolax.methods.published.tdgf import TDGF
     from parabolax.solution import Solution
     from parabolax.solving.entry import solve
     from parabolax.studies.comparison import compare
@@ -33,8 +37,11 @@ _HOMES = {
     "BlackScholes": "finance.models",
     "DBDP1": "methods.published.dbdp",
     "DBDP2": "methods.published.dbdp",
+    "DGM": "methods.published.dgm",
     "DeepBSDE": "methods.published.deep_bsde",
     "Diffusion": "equation.processes.diffusion",
+    "Flow": "methods.flow",
+    "Gated": "learning.gated",
     "Heston": "finance.models",
     "LiftedHeston": "finance.models",
     "Option": "finance.option",
@@ -47,6 +54,7 @@ _HOMES = {
     "Scheme": "methods.published.scheme",
     "Solution": "solution",
     "Supports": "methods.method",
+    "TDGF": "methods.published.tdgf",
     "compare": "studies.comparison",
     "load": "files.stored",
     "price": "finance.pricing",
@@ -58,11 +66,15 @@ _HOMES = {
 __all__ = [
     "DBDP1",
     "DBDP2",
+    "DGM",
     "RDBDP",
+    "TDGF",
     "Backward",
     "BlackScholes",
     "DeepBSDE",
     "Diffusion",
+    "Flow",
+    "Gated",
     "Heston",
     "InputError",
     "LiftedHeston",

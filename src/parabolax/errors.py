@@ -21,5 +21,6 @@ class Diverged(ArithmeticError):
     """The numbers stopped making sense at this time. A finer grid may or may not help."""
 
     def __init__(self, what: str, time: float, excess: float = 1.0) -> None:
+        super().__init__(f"the {what} blows up near t = {time:.3g}")
         self.what, self.time = what, time
         self.excess = excess  # how many times too long the step was, where that is known

@@ -1,6 +1,7 @@
 """The largest input that is accepted. Anything past these is refused before any work."""
 
 MAX_DIMENSION = 10_000
+MAX_REGION_DIMENSION = 32  # for the methods that solve over a whole region
 MAX_STEPS = 4096
 MAX_DATES = 1000  # of exercise
 MAX_ASSETS = 2000

@@ -34,6 +34,7 @@ class Surface:
     continuous: bool  # the obstacle holds between the dates too
     offset: float
     tilt: np.ndarray
+    slack: float = 0.0  # how far above the obstacle a fit that lies on it may be
 
     @staticmethod
     def through(
@@ -65,7 +66,7 @@ class Surface:
     def __call__(self, t: np.ndarray, states: np.ndarray) -> Readings:
         """For a vector of times and a matrix of states."""
         x, stretch = self.equation.process.from_state(states)
-        found = self._working(t, x)
+        found = self.working(t, x)
         with np.errstate(invalid="ignore"):
             np.multiply(found.gradient, stretch, out=found.gradient)
         return found._replace(inside=found.inside & np.isfinite(found.value))
@@ -89,7 +90,8 @@ class Surface:
             equation, steps = on_device(self.equation), Grid.on(process, self.times).transitions
             return self.times[allowed], np.mean(parallel(chances, range(_PATHS // paths)), axis=0)
 
-    def _working(self, t: np.ndarray, x: np.ndarray) -> Readings:
+    def working(self, t: np.ndarray, x: np.ndarray) -> Readings:
+        """In the process's working coordinates."""
         times = self.times
         dates = (np.searchsorted(times - _SAME_DATE * times[-1], t, side="right") - 1).clip(0)
         t = np.where(abs(t - times[dates]) <= _SAME_DATE * times[-1], times[dates], t)
@@ -121,8 +123,8 @@ class Surface:
         # The rule is the fit's own, as it was on the paths that gave the value.
         payoff, slope = jax.device_get(obstacle(equation, t, x))
         allowed = self.continuous | (t == self.times[i])
-        stops = allowed & (payoff > self.floors[i]) & (payoff >= value)
-        taken = stops | (allowed & (payoff > value + change))
+        stops = allowed & (payoff > self.floors[i]) & (payoff >= value - self.slack)
+        taken = (stops & (payoff >= value)) | (allowed & (payoff > value + change))
         return Readings(
             np.where(taken, payoff, value + change), np.where(taken[:, None], slope, gradient), inside, stops
         )

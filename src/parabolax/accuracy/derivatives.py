@@ -112,7 +112,7 @@ def derivatives(
     # Differences have a bias of their own, and second derivatives always come from them.
     biases = displaced.distance**2 / 2 * np.array([math.isinf(doubt), 1, math.isinf(doubt)])
     errors = (each.error + bias * abs(each.value) for each, bias in zip(found, biases, strict=False))
-    return _by_the_state(
+    return by_the_state(
         problem,
         *(np.array(pair) / unit for *pair, unit in zip((each.value for each in found), errors, units, strict=True)),
     )
@@ -133,13 +133,13 @@ def _expansion(function: Callable[..., Array], time: tuple, x: Array, *, greeks:
     return [*jax.value_and_grad(at)(x), *([jax.hessian(at)(x).diagonal()] if greeks else [])]
 
 
-def _by_the_state(problem: Problem, gradient: np.ndarray, *others: np.ndarray) -> list[Measured]:
+def by_the_state(problem: Problem, gradient: np.ndarray, *others: np.ndarray) -> list[Measured]:
     """From working coordinates. Each array has a row of values and a row of errors."""
     nudge = 1e-5 * abs(problem.start) + 1e-300
     below, stretch, above = (problem.equation.process.from_state(problem.start + k * nudge)[1] for k in (-1, 0, 1))
     if others:
         bend = (above - below) / (2 * nudge)
-        others = others[0] * stretch**2 + gradient * [bend, abs(bend)], others[1]
+        others = others[0] * stretch**2 + gradient * [bend, abs(bend)], *others[1:]
     return [Measured(*each) for each in (gradient * stretch, *others)]
 
 

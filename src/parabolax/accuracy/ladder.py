@@ -77,7 +77,7 @@ class Ladder:
             else:
                 (best := top[by_paths.argmax()]).sample(2 * min(best.batches // 8 + 1, 4))
         except Diverged as failure:
-            raise SolverError(f"the {failure.what} blows up near t = {failure.time:.3g}") from None
+            raise SolverError(str(failure)) from None
 
     @property
     def _order(self) -> float:

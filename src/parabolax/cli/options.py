@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from parabolax.finance.quote import Quote
     from parabolax.solution import Solution
 
-MethodName = Literal["backward", "dbdp1", "dbdp2", "rdbdp", "rdbdp-bis", "deep-bsde"]
+MethodName = Literal["backward", "flow", "dbdp1", "dbdp2", "rdbdp", "rdbdp-bis", "deep-bsde", "tdgf", "dgm"]
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
@@ -33,6 +33,8 @@ class Options:
         The numerical method. By default backward, or Sobol paths for a European option.
     steps
         Fix the number of time steps. By default the solver chooses.
+    region
+        For flow, tdgf and dgm: how many standard deviations of the state at the horizon to cover. By default 3.
     rtol
         Relative tolerance. It is 1e-3 if neither tolerance is given.
     atol
@@ -53,6 +55,7 @@ class Options:
 
     method: MethodName | None = None
     steps: int | None = None
+    region: float | None = None
     rtol: float | None = None
     atol: float | None = None
     seed: int = 0
@@ -71,8 +74,12 @@ class Options:
     def run(self, problem: "Problem", compute: Callable[..., "Solution | Quote"]) -> int:
         """Call `compute(method, **options)`, show and keep its result, and give the exit status."""
         from parabolax.methods.catalogue import METHODS, require_fit
+        from parabolax.methods.method import RegionMethod
 
-        method = METHODS[self.method or "backward"](self.steps) if self.method or self.steps is not None else None
+        kind, region = METHODS[self.method or "backward"], {} if self.region is None else {"region": self.region}
+        if region and not issubclass(kind, RegionMethod):
+            raise InputError("--region is for flow, tdgf and dgm; for other methods, widen the spread")
+        method = kind(self.steps, **region) if self.method or self.steps is not None else None
         if method:
             require_fit(method, problem, surface=bool(self.save or self.plot))
         options: dict[str, Any] = {

@@ -8,15 +8,17 @@ from parabolax.errors import InputError
 from parabolax.formulas.grammar import suggestion
 
 NAMES = [*(f"table-{k}" for k in range(1, 12)), *(f"figure-{k}" for k in range(1, 7))]
+NAMES += [f"flow-{name}" for name in ("steps", "energy", "width", "modes")]
 
 
 def reproduce(*names: str, runs: int = 3, out: Path = Path("reproduction")) -> None:
-    """Reproduce tables and figures of Huré, Pham and Warin (2020), beside the default method.
+    """Reproduce tables and figures of Huré, Pham and Warin, and convergence results for the gradient flow.
 
     Parameters
     ----------
     names
-        From table-1 to table-11 and figure-1 to figure-6, or all. With none, they are listed.
+        table-1 to table-11, figure-1 to figure-6, flow-steps, flow-energy, flow-width, flow-modes, or all.
+        With none, they are listed.
     runs
         How many runs go into each cell of a table.
     out
@@ -31,6 +33,7 @@ def reproduce(*names: str, runs: int = 3, out: Path = Path("reproduction")) -> N
     if not wanted:
         print(*NAMES, sep="\n")
         return
+    from parabolax.studies.gradient_flow_plot import reproduce_result
     from parabolax.studies.journal import Journal
     from parabolax.studies.reproduction import reproduce_table
     from parabolax.studies.reproduction_plot import reproduce_figure
@@ -43,5 +46,6 @@ def reproduce(*names: str, runs: int = 3, out: Path = Path("reproduction")) -> N
             (out / f"{name}.md").write_text(text, encoding="utf-8")
             print(text, flush=True)
         else:
-            reproduce_figure(int(number), out / f"{name}.png")
-            print(out / f"{name}.png", flush=True)
+            path = out / f"{name}.png"
+            reproduce_result(number, path) if kind == "flow" else reproduce_figure(int(number), path)
+            print(path, flush=True)

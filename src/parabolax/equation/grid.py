@@ -80,9 +80,9 @@ class Grid:
         return [on_device(self.process.transition(t, end - t)) for t, end in pairwise(self.times)]
 
 
-def knots_of(process: Process, horizon: float) -> np.ndarray:
+def knots_of(process: Process, horizon: float, *, breaks: bool = False) -> np.ndarray:
     """The times that every grid must have."""
-    knots = np.asarray(process.knots())
+    knots = np.asarray(process.breaks() if breaks else process.knots())
     return np.append(knots[(knots > 0) & (knots < horizon * (1 - 1e-9))], horizon)
 
 

@@ -10,26 +10,32 @@ import numpy as np
 from parabolax.errors import InputError
 from parabolax.learning.features import Frame
 from parabolax.learning.fit import Fit, Region
+from parabolax.learning.gated import GATED, Gates
 from parabolax.learning.network import Hidden, Network, Whitening
 from parabolax.learning.perceptron import ACTIVATIONS, Layers, Normalisation, Normalised
+from parabolax.learning.radial import Fronts, Radial, Units, Window
 from parabolax.runtime import on_device, precision
 
 
 def as_arrays(fit: Fit) -> dict[str, Any]:
-    stacked = jax.tree.map(lambda *dates: np.stack(dates), *fit.networks)
+    if isinstance(first := fit.networks[0], Radial):
+        frame, heads = _stacked([(each.frame, each.heads) for each in fit.networks])
+        return {"heads": heads} | _named(frame, first.fronts, first.units, fit.region)
+    stacked = _stacked(fit.networks)
     if isinstance(stacked, Network):
         return {"heads": stacked.heads} | _named(stacked.frame, stacked.hidden, fit.networks[0].whitening, fit.region)
     layers = stacked.parameters
     if not isinstance(layers, Layers):
         raise InputError("a solution with a network of your own cannot be saved, since its code would be needed")
     arrays = {"activation": layers.activation} | _named(stacked.frame, fit.region)
-    for k, (weights, biases) in enumerate(zip(layers.weights, layers.biases, strict=True)):
-        arrays |= {f"weights.{k}": weights, f"biases.{k}": biases}
+    for part in ("weights", "biases"):
+        arrays |= {f"{part}.{k}": array for k, array in enumerate(getattr(layers, part))}
     return arrays
 
 
 def from_arrays(arrays: dict[str, Any], *, double: bool) -> Fit:
-    dates, read = range(len(arrays["times"])), _tuned if "heads" in arrays else _published
+    dates = range(len(arrays["times"]))
+    read = _radial if "units.used" in arrays else _tuned if "heads" in arrays else _published
     with precision(double or arrays["heads" if "heads" in arrays else "weights.0"].dtype == np.float64):
         return Fit(arrays["times"], arrays["floors"], read(arrays, dates), _part(Region, arrays))
 
@@ -42,14 +48,27 @@ def _tuned(arrays: dict[str, Any], dates: range) -> list[Any]:
     return [Network(frame, whitening, hidden, heads) for frame, hidden, heads in _rows(stacked, dates)]
 
 
+def _radial(arrays: dict[str, Any], dates: range) -> list[Any]:
+    hidden = on_device((_part(Fronts, arrays), _part(Units, arrays)))
+    return [Radial(frame, *hidden, heads) for frame, heads in _rows((_part(Window, arrays), arrays["heads"]), dates)]
+
+
 def _published(arrays: dict[str, Any], dates: range) -> list[Any]:
-    count, activation = (
-        sum(name.startswith("weights.") for name in arrays),
-        ACTIVATIONS.index(str(arrays["activation"])),
+    activation = str(arrays["activation"])
+    if activation not in (*ACTIVATIONS, GATED):
+        raise ValueError(f"it has the activation {activation!r:.40}")
+    weights, biases = (
+        tuple(arrays[f"{part}.{k}"] for k in range(sum(name.startswith(f"{part}.") for name in arrays)))
+        for part in ("weights", "biases")
     )
-    weights, biases = (tuple(arrays[f"{name}.{k}"] for k in range(count)) for name in ("weights", "biases"))
-    layers = eqx.partition(Layers(weights, biases, ACTIVATIONS[activation]), eqx.is_inexact_array)
+    layers = eqx.partition(
+        (Gates if activation == GATED else Layers)(weights, biases, activation), eqx.is_inexact_array
+    )
     return _rows(Normalised(_part(Normalisation, arrays), *layers), dates)
+
+
+def _stacked(dates: list[Any]) -> Any:
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *dates)
 
 
 def _rows(stacked: Any, dates: range) -> list[Any]:

@@ -36,7 +36,7 @@ def save(result: Solution | Quote, path: str | Path) -> None:
     solution.require_surface()
     problem, surface, fit = solution.problem, solution.surface, solution.surface.fit
     header = {"format": FORMAT, "version": VERSION, "problem": problem.source, "offset": float(surface.offset)}
-    header |= {name: getattr(solution, name) for name in _HEADER_FIELDS}
+    header |= {name: getattr(solution, name) for name in _HEADER_FIELDS} | {"slack": float(surface.slack)}
     arrays: dict[str, Any] = {name: getattr(solution, name) for name in _ARRAY_FIELDS}
     if isinstance(result, Quote):
         header |= {
@@ -119,13 +119,14 @@ def _solution(header: dict[str, Any], arrays: dict[str, Any], problem: Problem |
         problem = build(problem_file.from_text(header["problem"]))
     times = arrays["times"]
     fit = fits.from_arrays(arrays, double=problem.equation.double) if len(times) > 1 else None
-    surface = Surface(problem.equation, fit, problem.continuous, float(header["offset"]), arrays["tilt"])
+    offset, slack = float(header["offset"]), float(header.get("slack", 0))
+    surface = Surface(problem.equation, fit, problem.continuous, offset, arrays["tilt"], slack)
 
     stored = arrays["fingerprint"]
     same = np.array_equal(problem.start, arrays["start"]) and problem.horizon == times[-1]
     same &= _has_dates(problem, surface)
-    slack = 1e-4 * abs(np.nan_to_num(stored, posinf=0, neginf=0)).max(0)
-    if not (same and np.allclose(_fingerprint(problem, arrays["probes"], surface.double), stored, 1e-4, slack, True)):
+    margin = 1e-4 * abs(np.nan_to_num(stored, posinf=0, neginf=0)).max(0)
+    if not (same and np.allclose(_fingerprint(problem, arrays["probes"], surface.double), stored, 1e-4, margin, True)):
         raise InputError(f"{path} solves another problem: its start, horizon, dates or functions differ")
     if not np.isfinite(surface(np.zeros(1), problem.start[None]).value[0]):
         raise ValueError("its networks give no value at the start")

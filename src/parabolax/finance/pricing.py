@@ -70,6 +70,7 @@ def _expected(trade: Trade, job: Job, seed: int) -> Quote:
     return Quote(**fields, **_greeks(trade, *found), trade=trade, solver=solver)
 
 
-def _greeks(trade: Trade, gradient: Measured, curvature: Measured, by_bumps: Measured) -> dict[str, Any]:
+def _greeks(trade: Trade, gradient: Measured, curvature: Measured, by_bumps: Any = (None, None)) -> dict[str, Any]:
+    """Without the derivatives by the bumps, there is a vega only where volatility is part of the state."""
     vega = (trade.model.vega(*pair) for pair in zip(gradient, by_bumps, strict=True))
     return dict(zip(GREEKS, [*(each[: trade.assets] for each in (*gradient, *curvature)), *vega], strict=True))

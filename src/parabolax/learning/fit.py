@@ -7,6 +7,7 @@ import numpy as np
 
 Net = TypeVar("Net")  # with a `frame` that has a centre and a scale, and a method `at`
 
+_ROUNDING = np.array([[-1e-6], [1e-6]])
 _STRAYS = 3  # points so far out that the fit is poor there
 
 
@@ -25,6 +26,18 @@ class Region(NamedTuple):
         bounds = np.stack([low - (high - low) / 10, high + (high - low) / 10])
         bounds[1, -1] = np.sort(measures[:, -1])[-1 - _STRAYS]
         return bounds
+
+    @staticmethod
+    def boxes(corners: np.ndarray) -> "Region":
+        """From each date's two corners, in scaled coordinates."""
+        radii = np.broadcast_to([[0], [1e30]], (len(corners), 2, 1))
+        return Region(np.zeros((corners.shape[2], 0)), np.concatenate([corners + _ROUNDING, radii], axis=2))
+
+    def narrowed(self, coordinates: np.ndarray) -> "Region":
+        """Boxes, cut to the extent of some points along their principal axes."""
+        axes, d = np.linalg.eigh(coordinates.T @ coordinates)[1], coordinates.shape[1]
+        extent = Region.extent(axes, coordinates)[:, d:-1] + _ROUNDING
+        return Region(axes, np.array([np.hstack([each[:, :d], extent, each[:, d:]]) for each in self.bounds]))
 
     def contains(self, i: int, share: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
         """For points that are `share` of the way from date i to the next."""

@@ -1,5 +1,6 @@
 """The plain network of the published schemes, and any network with its inputs and outputs normalised."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Integral
@@ -14,7 +15,7 @@ from jax import Array
 from parabolax.equation.problem import Equation
 from parabolax.errors import InputError
 from parabolax.learning.network import Evaluation
-from parabolax.runtime import AnyArray
+from parabolax.runtime import AnyArray, Seed, on_device
 
 ACTIVATIONS = ("tanh", "sigmoid", "relu", "elu", "silu", "softplus")
 
@@ -39,12 +40,7 @@ class Perceptron:
     activation: str = "tanh"
 
     def __post_init__(self) -> None:
-        if not all(
-            isinstance(size, Integral) and size > 0 for size in (self.layers, 1 if self.width is None else self.width)
-        ):
-            raise InputError(
-                f"layers and width must be whole numbers above zero; got {self.layers!r} and {self.width!r}"
-            )
+        require_sizes(self.layers, 1 if self.width is None else self.width)
         if self.activation not in ACTIVATIONS:
             raise InputError(f"activation must be one of {', '.join(ACTIVATIONS)}; got {self.activation!r}")
 
@@ -54,6 +50,11 @@ class Perceptron:
         weights = [random.uniform(-1, 1, shape) / shape[0] ** 0.5 for shape in pairwise(sizes)]
         biases = [random.uniform(-1, 1, shape[1]) / shape[0] ** 0.5 for shape in pairwise(sizes)]
         return Layers(tuple(weights), tuple(biases), self.activation)
+
+
+def require_sizes(layers: int, width: int) -> None:
+    if not all(isinstance(size, Integral) and size > 0 for size in (layers, width)):
+        raise InputError(f"layers and width must be whole numbers above zero; got {layers!r} and {width!r}")
 
 
 class Normalisation(NamedTuple):
@@ -76,6 +77,15 @@ class Normalised(eqx.Module):
         frame = self.frame
         return frame.level + frame.size * eqx.combine(self.parameters, self.structure)((x - frame.centre) / frame.scale)
 
+    @staticmethod
+    def of(frame: Normalisation, module: Any) -> "Normalised":
+        parameters, structure = eqx.partition(module, eqx.is_inexact_array)
+        return Normalised(frame, on_device(parameters), structure)
+
+    @property
+    def parts(self) -> tuple[Any, Any]:
+        return self.parameters, self.structure
+
     def with_parameters(self, parameters: Any) -> "Normalised":
         return Normalised(self.frame, parameters, self.structure)
 
@@ -85,3 +95,12 @@ class Normalised(eqx.Module):
     def at(self, equation: Equation, x: Array, duration: float) -> Evaluation:
         value, gradient = jax.vmap(jax.value_and_grad(self.value, 1), (None, 0))(equation, x)
         return Evaluation(value, gradient, jnp.zeros_like(value))
+
+
+def new_network(make: Callable[[int, int, Array], Any], frame: Normalisation, seed: Seed) -> Normalised:
+    key = jax.random.wrap_key_data(jax.device_put(seed.key()), impl="threefry2x32")
+    network = Normalised.of(frame, make(len(frame.centre), len(frame.size), key))
+    shape = jax.eval_shape(lambda each, x: eqx.combine(*each.parts)(x), network, frame.centre).shape
+    if shape != frame.size.shape:
+        raise InputError(f"network must give a vector of {len(frame.size)} for one point; it gave the shape {shape}")
+    return network

@@ -2,19 +2,26 @@
 
 from parabolax.equation.problem import Problem
 from parabolax.errors import InputError
+from parabolax.limits import MAX_REGION_DIMENSION
 from parabolax.methods.backward import Backward
+from parabolax.methods.flow import Flow
 from parabolax.methods.method import Method
 from parabolax.methods.published.dbdp import DBDP1, DBDP2
 from parabolax.methods.published.deep_bsde import DeepBSDE
+from parabolax.methods.published.dgm import DGM
 from parabolax.methods.published.reflected import RDBDP, RDBDPBis
+from parabolax.methods.published.tdgf import TDGF
 
-METHODS: dict[str, type[Method]] = {each.name: each for each in (Backward, DBDP1, DBDP2, RDBDP, RDBDPBis, DeepBSDE)}
+METHODS: dict[str, type[Method]] = {
+    each.name: each for each in (Backward, Flow, DBDP1, DBDP2, RDBDP, RDBDPBis, DeepBSDE, TDGF, DGM)
+}
 
 _REFUSALS = {
     "obstacle": "cannot treat an obstacle or early exercise",
     "driver_in_z": "cannot treat a driver that uses z",
     "surface": "gives u at the start only, so there is nothing to evaluate, save or plot",
     "tolerance": "has no tolerance unless its result is verified",
+    "many_dimensions": f"cannot treat more than {MAX_REGION_DIMENSION} dimensions",
 }
 
 
@@ -30,4 +37,5 @@ def require_fit(method: Method, problem: Problem, **wanted: bool) -> None:
 
 def _lacks(method: Method | type[Method], problem: Problem, wanted: dict[str, bool]) -> list[str]:
     needs = wanted | {"obstacle": problem.obstacle is not None, "driver_in_z": problem.equation.uses_z}
+    needs["many_dimensions"] = problem.dimension > MAX_REGION_DIMENSION
     return [need for need in _REFUSALS if needs.get(need) and not getattr(method.supports, need)]

@@ -1,9 +1,10 @@
 """What every method has."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from parabolax.equation.territory import DEVIATIONS, checked_region
 from parabolax.errors import InputError
 from parabolax.limits import MAX_STEPS
 
@@ -15,6 +16,7 @@ class Supports(NamedTuple):
     driver_in_z: bool = True
     surface: bool = True  # u away from the start
     tolerance: bool = False  # refinement until an error bar is small enough
+    many_dimensions: bool = True
 
 
 @dataclass(frozen=True)
@@ -26,3 +28,16 @@ class Method:
     def __post_init__(self) -> None:
         if self.steps is not None and not (isinstance(self.steps, Integral) and 1 <= self.steps <= MAX_STEPS):
             raise InputError(f"steps must be a whole number from 1 to {MAX_STEPS}; got {self.steps!r}")
+
+
+@dataclass(frozen=True)
+class RegionMethod(Method):
+    """`region` is a number of standard deviations of the state at the horizon, or the corners (low, high) of a box."""
+
+    steps: int | None = field(default=None, compare=False)
+    _: KW_ONLY
+    region: Any = field(default=DEVIATIONS, compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "region", checked_region(self.region))

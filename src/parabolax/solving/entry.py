@@ -10,10 +10,13 @@ from parabolax.equation.problem import Problem
 from parabolax.errors import InputError
 from parabolax.methods.backward import Backward
 from parabolax.methods.catalogue import require_fit
+from parabolax.methods.flow import Flow
 from parabolax.methods.method import Method
+from parabolax.methods.published.box import BoxMethod
 from parabolax.methods.published.scheme import Scheme
 from parabolax.runtime import Budget, Seed
 from parabolax.solution import Solution
+from parabolax.solving.flow import flowed
 from parabolax.solving.published import published
 from parabolax.solving.tuned import tuned
 
@@ -68,11 +71,16 @@ def solved(
 ) -> tuple[Solution, list[Measured]]:
     """The solution, and those of its derivatives at the start that have errors."""
     method = Backward() if method is None else method
-    if not isinstance(method, Backward | Scheme):
+    if not isinstance(method, Backward | Flow | Scheme | BoxMethod):
         raise InputError(f"method must be a method such as Backward() or DBDP1(); got {method!r:.60}")
     require_fit(method, problem, tolerance=job.tolerance is not _DEFAULT and not verify)
     if isinstance(method, Backward):
         return tuned(problem, method, job, greeks=greeks)
+    if isinstance(method, Flow):
+        if problem.horizon > 0:
+            return flowed(problem, method, job)
+        solution, found = tuned(problem, Backward(), job, greeks=greeks)
+        return replace(solution, method=method.name), found
     solution = published(problem, method, job)
     if not verify:
         return solution, []

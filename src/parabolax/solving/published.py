@@ -7,8 +7,10 @@ import numpy as np
 
 from parabolax.accuracy.goal import Job
 from parabolax.equation.problem import Problem
+from parabolax.equation.territory import Territory
 from parabolax.errors import Diverged, SolverError
-from parabolax.learning.fit import Fit, Region
+from parabolax.learning.fit import Fit
+from parabolax.methods.published.box import BoxMethod
 from parabolax.methods.published.deep_bsde import DeepBSDE, shoot
 from parabolax.methods.published.paths import Paths
 from parabolax.methods.published.scheme import Scheme
@@ -19,14 +21,14 @@ from parabolax.solving.tuned import at_once
 from parabolax.surface import Surface
 
 
-def published(problem: Problem, scheme: Scheme, job: Job) -> Solution:
+def published(problem: Problem, scheme: Scheme | BoxMethod, job: Job) -> Solution:
     (value, found), fit = at_once(problem, greeks=False), None
     gradient = found[0].value if found else None
     if problem.horizon > 0:
         with precision(problem.equation.double):
-            fit, held, z = _fitted(problem, scheme, job)
-            if held > value:
-                value, gradient = held, _gradient(problem, z)
+            fit, held, slope = _fitted(problem, scheme, job)
+        if held > value:
+            value, gradient = held, slope
     has_surface = scheme.supports.surface or fit is None
     surface = Surface.through(problem, fit, value if has_surface and not found else None, gradient)
     return Solution(
@@ -47,28 +49,24 @@ def published(problem: Problem, scheme: Scheme, job: Job) -> Solution:
     )
 
 
-def _fitted(problem: Problem, scheme: Scheme, job: Job) -> tuple[Fit, float, np.ndarray]:
-    paths, progress = Paths.of(problem, scheme, job.seed / "paths"), partial(_report, scheme, job)
+def _fitted(problem: Problem, scheme: Scheme | BoxMethod, job: Job) -> tuple[Fit, float, np.ndarray | None]:
+    """With the value of going on from the start, and its gradient."""
+    progress, steps = partial(_report, scheme, job), scheme.steps or scheme.default_steps
     try:
-        if not isinstance(scheme, DeepBSDE):
-            fit, start = sweep(scheme, paths, progress)
-            return fit, start.value, start.z
-        networks, start = shoot(scheme, paths, progress)
-        return (
-            Fit(paths.grid.times, paths.grid.floors, networks, Region(np.zeros(0), np.zeros(0))),
-            start.value,
-            start.z,
-        )
+        if isinstance(scheme, BoxMethod):
+            territory = Territory(problem.equation, scheme.region, job.seed / "territory")
+            fit = scheme.fit(territory, steps, job.seed / "training", progress)
+            value, gradient, *_ = Surface.through(problem, fit)(np.zeros(1), problem.start[None])
+            return fit, float(value[0]), gradient[0]
+        paths = Paths.of(problem, scheme, steps, job.seed / "paths")
+        fit, start = shoot(scheme, paths, progress) if isinstance(scheme, DeepBSDE) else sweep(scheme, paths, progress)
+        return fit, start.value, _gradient(problem, start.z)
     except Diverged as failure:
-        what = (
-            "it does not converge"
-            if failure.what == "loss"
-            else f"the {failure.what} blows up near t = {failure.time:.3g}"
-        )
-        raise SolverError(f"{scheme.name} diverged on {paths.grid.steps} steps: {what}") from None
+        why = "it does not converge" if failure.what == "loss" else failure
+        raise SolverError(f"{scheme.name} diverged on {steps} steps: {why}; backward may do better") from None
 
 
-def _report(scheme: Scheme, job: Job, done: float) -> None:
+def _report(scheme: Scheme | BoxMethod, job: Job, done: float) -> None:
     if job.budget.elapsed > (math.inf if job.budget.seconds is None else job.budget.seconds):
         raise SolverError(f"{scheme.name} was {done:.0%} done at the time limit, and has no value until it ends")
     job.progress(f"training {scheme.name}", done)

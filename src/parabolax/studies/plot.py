@@ -11,15 +11,32 @@ from matplotlib.figure import Figure
 from parabolax.files.atomic import replacing
 from parabolax.finance.quote import Quote
 from parabolax.learning.network import Network
+from parabolax.methods.catalogue import METHODS
+from parabolax.methods.method import Method, RegionMethod
 from parabolax.solution import Solution
 from parabolax.studies import quote_plot
+from parabolax.studies.surface_plot import surfaces
 
 _POINTS = 401
 
 
 def plot(result: Solution | Quote, path: Path) -> None:
     figure = Figure(figsize=(13, 4), layout="constrained")
-    left, middle, right = figure.subplots(1, 3)
+    if issubclass(METHODS.get(result.method, Method), RegionMethod) and result.problem.horizon > 0:
+        surfaces(result, figure)
+    else:
+        _panels(result, *figure.subplots(1, 3))
+    name = "u(0, start)" if isinstance(result, Solution) else "Price"
+    figure.suptitle(f"{name} = {result.value:.7g}" + ("" if result.error is None else f" ± {result.error:.2g}"))
+    save_figure(figure, path)
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
+
+
+def _panels(result: Solution | Quote, left: Axes, middle: Axes, right: Axes) -> None:
     if isinstance(result, Solution):
         _slices(result, left, middle)
         _errors(result, right)
@@ -30,14 +47,6 @@ def plot(result: Solution | Quote, path: Path) -> None:
     else:
         quote_plot.prices(result, left)
         quote_plot.exercise(result, middle, right)
-    name = "u(0, start)" if isinstance(result, Solution) else "Price"
-    figure.suptitle(f"{name} = {result.value:.7g}" + ("" if result.error is None else f" ± {result.error:.2g}"))
-    save_figure(figure, path)
-
-
-def save_figure(figure: Figure, path: Path) -> None:
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)
 
 
 def _slices(solution: Solution, values: Axes, slopes: Axes) -> None:

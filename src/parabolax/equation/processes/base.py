@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -55,6 +56,14 @@ class Process(eqx.Module):
     def knots(self) -> np.ndarray:
         """Times that no step should cross."""
         return np.zeros(0)
+
+    def breaks(self) -> np.ndarray:
+        """Times at which a coefficient may jump. An exact step can cross them, and a PDE's step cannot."""
+        return self.knots()
+
+    def anchor(self, t: Array) -> Array:
+        """A point that moves so that, seen from it, the coefficients change least in time."""
+        return jnp.zeros(())
 
     @abstractmethod
     def drift(self, t: Array, x: Array) -> Array:

@@ -38,6 +38,9 @@ class Lognormal(Process):
     def knots(self) -> np.ndarray:
         return self.ends[self.kept > 0]
 
+    def breaks(self) -> np.ndarray:
+        return self.ends
+
     def drift(self, t: Array, x: Array) -> Array:
         return jnp.asarray(self.growth - self.volatility**2 / 2)[piece(self.ends, t)]
 

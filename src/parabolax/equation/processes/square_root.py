@@ -40,6 +40,9 @@ class _SquareRoot(Process):
     def knots(self) -> np.ndarray:
         return self.price.knots()
 
+    def breaks(self) -> np.ndarray:
+        return self.price.breaks()
+
     def to_state(self, x: Array) -> Array:
         return jnp.concatenate([self.price.to_state(x[..., :1]), x[..., 1:]], -1)
 
@@ -121,9 +124,11 @@ class LiftedProcess(_SquareRoot):
     def room(self, state: np.ndarray) -> np.ndarray:
         return np.append(np.inf, (self.v0 + 1e-6) / self.weights / len(self.weights) ** 0.5)
 
+    def anchor(self, t: Array) -> Array:
+        return jnp.append(0, self.kappa * self.theta * jnp.expm1(-self.rates * t) / self.rates)
+
     def variance(self, t: Array, x: Array) -> Array:
-        rise = -jnp.expm1(-self.rates * t) / self.rates
-        return jnp.maximum(self.v0 + self.weights @ (self.kappa * self.theta * rise + x[1:]), 0)
+        return jnp.maximum(self.v0 + self.weights @ (x - self.anchor(t))[1:], 0)
 
     def _reversion(self, t: Array, x: Array) -> Array:
         return -self.rates * x[1:] - self.kappa * self.variance(t, x)

@@ -1,1 +1,1 @@
-"""The schemes of Huré, Pham and Warin (2020), as published. docs/schemes.md lists each departure."""
+"""Methods from the literature, as published. docs/schemes.md and docs/surfaces.md list each departure."""

@@ -13,12 +13,13 @@ from jax import Array
 
 from parabolax.equation.problem import Equation
 from parabolax.errors import Diverged, InputError
-from parabolax.learning.perceptron import Normalised
+from parabolax.learning.fit import Fit, Region
+from parabolax.learning.perceptron import Normalised, new_network
 from parabolax.learning.training import Schedule, descend, fresh_memory
 from parabolax.methods.method import Supports
 from parabolax.methods.published.euler import Step
 from parabolax.methods.published.feed import Feed
-from parabolax.methods.published.paths import Paths, new_network, normalisation
+from parabolax.methods.published.paths import Paths, normalisation
 from parabolax.methods.published.scheme import Net, Scheme
 from parabolax.methods.published.sweep import Start
 from parabolax.runtime import kernel, on_device
@@ -54,12 +55,14 @@ class DeepBSDE(Scheme):
         return jnp.array(jnp.nan), network(step.x)
 
 
-def shoot(scheme: DeepBSDE, paths: Paths, progress: Callable[[float], None]) -> tuple[list[Normalised], Start]:
+def shoot(scheme: DeepBSDE, paths: Paths, progress: Callable[[float], None]) -> tuple[Fit[Normalised], Start]:
     """The networks of z by date, and the start."""
     grid, clouds, seed = paths.grid, paths.backwards(), paths.seed / "training"
     level, variation = paths.sizes(next(clouds))  # the level is the linear problem's solution, and the first guess
     size = np.full(paths.noises, variation * grid.times[-1] ** -0.5)
-    networks = [new_network(scheme, normalisation(x, 0 * size, size), seed / i) for i, x in enumerate(clouds)][::-1]
+    networks = [new_network(scheme.network, normalisation(x, 0 * size, size), seed / i) for i, x in enumerate(clouds)][
+        ::-1
+    ]
     stacked = on_device(jax.tree.map(lambda *dates: np.stack(dates), *networks))
     feed = Feed((grid.steps, scheme.batch, paths.noises), seed / "noise")
     spans, checking = [paths.span(i) for i in range(grid.steps)], feed.normals((grid.steps, scheme.batch, paths.noises))
@@ -77,7 +80,8 @@ def shoot(scheme: DeepBSDE, paths: Paths, progress: Callable[[float], None]) -> 
     trained = jax.device_get(stacked.with_parameters(parameters[1]))
     networks = [jax.tree.map(lambda array, i=i: array[i], trained) for i in range(grid.steps)]
     z = np.asarray(_z(networks[0], paths.equation.start), dtype=float)
-    return networks, Start(level + variation * float(parameters[0]), z)
+    fit = Fit(grid.times, grid.floors, networks, Region(np.zeros(0), np.zeros(0)))
+    return fit, Start(level + variation * float(parameters[0]), z)
 
 
 @kernel

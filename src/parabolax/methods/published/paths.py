@@ -5,21 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
 
 from parabolax.equation.grid import Grid, knots_of
 from parabolax.equation.problem import Equation, Problem, linearise, require_finite, terminal
-from parabolax.errors import Diverged, InputError
-from parabolax.learning.perceptron import Normalisation, Normalised
+from parabolax.errors import Diverged
+from parabolax.learning.perceptron import Normalisation
 from parabolax.methods.induction import backwards
 from parabolax.methods.published import euler
 from parabolax.methods.published.scheme import Scheme
 from parabolax.runtime import Seed, on_device
 
-_STEPS = 120  # the paper's, in most of its examples
 _BATCHES, _COORDINATES = 16, 2e6  # at most, of the points of one date
 
 
@@ -31,11 +29,11 @@ class Paths:
     seed: Seed
 
     @staticmethod
-    def of(problem: Problem, scheme: Scheme, seed: Seed) -> "Paths":
+    def of(problem: Problem, scheme: Scheme, steps: int, seed: Seed) -> "Paths":
         """On an even grid, but for any exercise dates, which it includes."""
         equation, dates = problem.equation, np.zeros(0) if problem.dates is None else problem.dates
         knots = np.union1d(dates, knots_of(equation.process, problem.horizon))
-        grid = Grid.graded(equation.process, knots, scheme.steps or _STEPS)
+        grid = Grid.graded(equation.process, knots, steps)
         batches = int(np.clip(_COORDINATES / scheme.batch / problem.dimension, 2, _BATCHES))
         grid = grid.exercisable(grid.times if problem.continuous else dates, -np.inf)
         return Paths(on_device(equation), grid, batches * scheme.batch, seed)
@@ -84,15 +82,3 @@ def normalisation(x: Any, level: np.ndarray, size: np.ndarray, reaching: Any = N
     far = 0 if reaching is None else (np.asarray(reaching) - x.mean(0)) / 2
     scale = np.hypot(np.where(np.ptp(x, axis=0) > 0, x.std(0), 1), far)
     return on_device(Normalisation(x.mean(0), scale, level, size, np.zeros(())))
-
-
-def new_network(scheme: Scheme, frame: Normalisation, seed: Seed) -> Normalised:
-    module = scheme.network(
-        len(frame.centre), len(frame.size), jax.random.wrap_key_data(jax.device_put(seed.key()), impl="threefry2x32")
-    )
-    parameters, structure = eqx.partition(module, eqx.is_inexact_array)
-    parameters = on_device(parameters)
-    shape = jax.eval_shape(lambda parameters, x: eqx.combine(parameters, structure)(x), parameters, frame.centre).shape
-    if shape != frame.size.shape:
-        raise InputError(f"network must give a vector of {len(frame.size)} for one point; it gave the shape {shape}")
-    return Normalised(frame, parameters, structure)

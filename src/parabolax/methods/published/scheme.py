@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import optax
 from jax import Array
@@ -25,6 +25,7 @@ class Scheme(Method, ABC):
     `first` is the budget of the date that is fitted first, and `later` that of each date that starts from the last.
     """
 
+    default_steps: ClassVar[int] = 120  # the paper's, in most of its examples
     # Budgets and the grid are not compiled in, so schemes that differ only in those share their code.
     steps: int | None = field(default=None, compare=False)
     _: KW_ONLY

@@ -12,12 +12,12 @@ from jax import Array
 from parabolax.equation.problem import Equation
 from parabolax.errors import Diverged
 from parabolax.learning.fit import Fit
-from parabolax.learning.perceptron import Normalised
+from parabolax.learning.perceptron import Normalised, new_network
 from parabolax.learning.training import descend, fresh_memory
 from parabolax.methods.induction import induct
 from parabolax.methods.published.euler import Step
 from parabolax.methods.published.feed import Feed
-from parabolax.methods.published.paths import Paths, new_network, normalisation
+from parabolax.methods.published.paths import Paths, normalisation
 from parabolax.methods.published.scheme import Scheme
 from parabolax.runtime import kernel, on_device
 
@@ -50,7 +50,7 @@ def sweep(scheme: Scheme, paths: Paths, progress: Callable[[float], None]) -> tu
     outputs = level * first, variation * np.where(first, 1, grid.times[-1] ** -0.5)
     # One frame serves all dates, so that a warm start is the same function, in the tails too.
     frame = normalisation(ends, *outputs, reaching=paths.equation.start)
-    terminal = new_network(scheme, frame._replace(terminal=on_device(1)), seed)
+    terminal = new_network(scheme.network, frame._replace(terminal=on_device(1)), seed)
     memory, starts = fresh_memory(scheme.optimiser(1.0), terminal.parameters), []
 
     feed = Feed((scheme.batch, paths.noises), seed / "noise")
@@ -60,7 +60,7 @@ def sweep(scheme: Scheme, paths: Paths, progress: Callable[[float], None]) -> tu
         nonlocal memory
         points = next(clouds)
         date = _Date(paths.equation, *paths.span(i), grid.is_exercise(i + 1), following, points, checking)
-        state = Normalised(frame, following.parameters, following.structure), memory
+        state = Normalised(frame, *following.parts), memory
         schedule = scheme.first if i == grid.steps - 1 else scheme.later_for(grid.steps)
         (network, memory), check = feed.train(schedule, partial(_train, scheme, date), state)
         if not abs(float(check.mean)) < _LOST * (variation + float(check.size)):
