@@ -77,7 +77,7 @@ def test_a_comparison_keeps_every_run_and_repeats_none(run, examples, tmp_path):
     arguments = "compare", examples / "bounded.toml", "--methods", "dbdp1", "rdbdp-bis", "--steps", 10, "--seeds", 1
     status, out, _ = run(*arguments)
     text = (tmp_path / "comparison/runs.csv").read_text()
-    good, refused = csv.DictReader(text.splitlines())
+    good, refused = sorted(csv.DictReader(text.splitlines()), key=lambda row: row["method"])
     assert (status, good["status"], refused["status"]) == (0, "ok", "refused")
     assert 0.01 < abs(float(good["miss"])) < float(good["y_error"]) + 1e-6 < 0.2
     assert 0.01 < float(good["z_error"]) < 0.2
@@ -132,6 +132,8 @@ def test_a_blow_up_exits_1_with_no_value(run, tmp_path):
         (["solve", "hjb.toml", "--plot", "s.doc"], ".png"),
         (["solve", "hjb.toml", "--method", "dbdp1", "--rtol", "1e-3"], "no tolerance unless"),
         (["solve", "hjb.toml", "--method", "deep-bsde", "--save", "s.npz"], "use backward or dbdp1"),
+        (["solve", "hjb.toml", "--method", "flow"], "more than 32 dimensions; use backward"),
+        (["solve", "hjb.toml", "--region", "4"], "--region is for flow"),
         (["price", "hjb.toml"], "use `parabolax solve`"),
         (["reproduce", "table-12"], "did you mean 'table-"),
         (["eval", "hjb.toml", "hjb.toml"], "not a Parabolax solution"),

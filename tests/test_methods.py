@@ -1,6 +1,7 @@
 """What every method promises, and the published schemes' own properties."""
 
 from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 import equinox as eqx
@@ -16,6 +17,9 @@ from parabolax.methods.catalogue import METHODS
 from parabolax.studies.path_errors import path_errors
 
 QUICK = {"first": px.Schedule(600, 2e-2, patience=12), "batch": 256}
+SMALL = {"network": px.Gated(1, 24), "rate": 1e-2}
+BUDGETS = {"backward": {}, "flow": {}, "dgm": SMALL | {"iterations": 2000}}
+BUDGETS["tdgf"] = SMALL | {"first": 1500, "iterations": 300, "rate": 2e-3}
 
 
 def wave(rate=0.5, **changes):
@@ -38,12 +42,13 @@ def test_the_command_line_knows_every_method():
 
 @pytest.mark.parametrize("name", METHODS)
 def test_the_contract(name, tmp_path):
-    method = METHODS[name](8, **({} if name == "backward" else QUICK))
-    solution = px.solve(WAVE, method)
+    method = METHODS[name](8, **BUDGETS.get(name, QUICK))
+    solve = partial(px.solve, WAVE, method, rtol=1e-2 if method.supports.tolerance else None)
+    solution = solve()
     assert (solution.method, solution.steps, solution.error is not None) == (name, 8, method.supports.tolerance)
     assert solution.value == pytest.approx(VALUE, abs=0.025)
     assert solution.gradient == pytest.approx([SLOPE] * 2, abs=0.08)
-    assert px.solve(WAVE, method).value == solution.value != px.solve(WAVE, method, seed=1).value
+    assert solve().value == solution.value != solve(seed=1).value
     assert path_errors(solution, method)[0] < 0.12
 
     if method.supports.surface:
@@ -55,9 +60,10 @@ def test_the_contract(name, tmp_path):
         with pytest.raises(px.InputError, match="at the start only"):
             solution(0.6, [0, 0.2])
     unfit = {"obstacle": wave(obstacle=lambda t, x: x[0]), "driver_in_z": wave(driver=lambda t, x, y, z: z[0])}
+    unfit["many_dimensions"] = px.Problem(process=px.Diffusion(), terminal=jnp.sum, start=np.zeros(33), horizon=1)
     for need, problem in unfit.items():
         if not getattr(method.supports, need):
-            with pytest.raises(px.InputError, match=f"{name} cannot treat .*; use backward or"):
+            with pytest.raises(px.InputError, match=f"{name} cannot treat .*; use backward"):
                 px.solve(problem, method)
 
 

@@ -36,7 +36,7 @@ def read(tmp_path_factory):
 def test_tables_as_people_save_them_read_the_same(read, text, encoding):
     found = read(text, encoding)
     np.testing.assert_array_equal(found.numbers(NAMES), [[0.5, -1.25], [0, 2]])
-    assert found.rows[0][found.column("note")] == "café"
+    assert found.column("note")[0] == "café"
 
 
 @pytest.mark.parametrize(
@@ -51,12 +51,17 @@ def test_tables_as_people_save_them_read_the_same(read, text, encoding):
         ("t,x1\n0,5,1,5", "line 2: 4 cells under a header of 2"),
         ("t;x1\n0;1.100", "'1.100' is ambiguous"),
         ('t,x1\n0,"1,100"', "'1,100' is ambiguous"),
-        ('t,x1\n0.5,"1,100"', "'1,100' has a comma"),
+        ('t,x1\n0.5,"1,100"', "'1,100' is ambiguous"),
     ],
 )
 def test_bad_or_ambiguous_tables_name_the_cause(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text).numbers(NAMES)
+
+
+@pytest.mark.parametrize("cell", ["1,234.5", "1.234,5", "1 234,5", "1'234.5", "123450%", "1,2345e3"])
+def test_digit_groups_are_read_where_they_are_plain(read, cell):
+    assert read(f't,x1\n0,"{cell}"').numbers(NAMES)[0, 1] == 1234.5
 
 
 def test_text_is_guarded_against_spreadsheets_and_numbers_are_not():

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from parabolax.errors import InputError, OutsideRegionWarning, SolverError, ToleranceWarning
 
 if TYPE_CHECKING:
+    from parabolax.book.pricing import price_book
     from parabolax.equation.problem import Problem
     from parabolax.equation.processes.diffusion import Diffusion
     from parabolax.files.problems import read_problem
@@ -57,6 +58,7 @@ _HOMES = {
     "TDGF": "methods.published.tdgf",
     "compare": "studies.comparison",
     "load": "files.stored",
+    "price_book": "book.pricing",
     "price": "finance.pricing",
     "read_problem": "files.problems",
     "read_trade": "files.trade_file",
@@ -93,6 +95,7 @@ __all__ = [
     "compare",
     "load",
     "price",
+    "price_book",
     "read_problem",
     "read_trade",
     "solve",

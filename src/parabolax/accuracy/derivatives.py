@@ -88,7 +88,8 @@ def derivatives(
                 for kept, part in zip(lists, parts, strict=False):
                     kept.append(part)
 
-    limits = budget.spent + np.maximum(_SHARE * budget.spent, _ALLOWANCES[: len(units)]).clip(max=budget.left)
+    allowances = job.greek_work * np.array(_ALLOWANCES[: len(units)])
+    limits = budget.spent + np.maximum(_SHARE * budget.spent, allowances).clip(max=budget.left)
     spent = budget.spent
     two_batches(displaced)
     reach = (limits - spent) / (budget.spent - spent)  # about the factor by which each variance can yet be cut

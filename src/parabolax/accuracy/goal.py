@@ -44,6 +44,7 @@ class Job:
     budget: Budget
     seed: Seed
     progress: Progress
+    greek_work: float = 1.0  # the share of their usual allowance that derivatives get
     history: list[tuple[float, float, float]] = field(default_factory=list)  # seconds, value and error
 
     def is_done(self, estimate: Estimate, goal: float) -> bool:

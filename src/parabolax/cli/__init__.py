@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
+from parabolax.cli.book import book
 from parabolax.cli.compare import compare
 from parabolax.cli.evaluate import evaluate
 from parabolax.cli.examples import examples
@@ -22,6 +23,7 @@ app = App(
 app.command(solve)
 app.command(price)
 app.command(evaluate, name="eval")
+app.command(book)
 app.command(compare)
 app.command(reproduce)
 app.command(examples)
@@ -33,6 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return app(arguments, exit_on_error=False) or 0
     except CycloptsError:  # it has printed its own message
         return 2
+    except KeyboardInterrupt:
+        return 130
     except BrokenPipeError:  # the reader, `head` perhaps, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0

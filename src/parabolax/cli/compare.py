@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from parabolax.cli import report
 from parabolax.cli.options import MethodName
+from parabolax.cli.pool import ALL_CORES, Pool
 from parabolax.errors import InputError
 
 
@@ -22,6 +23,7 @@ def compare(
     rtol: float | None = None,
     atol: float | None = None,
     out: Path = Path("comparison"),
+    pool: Pool = ALL_CORES,
 ) -> None:
     """Run methods by step counts by seeds on one problem, and print a summary.
 
@@ -49,7 +51,8 @@ def compare(
         raise InputError(f"--seeds must be 1 or more; got {seeds}")
     from parabolax.files.problems import build
     from parabolax.methods.catalogue import METHODS, fitting
-    from parabolax.studies.comparison import attempt, summaries
+    from parabolax.methods.method import Method
+    from parabolax.studies.comparison import Request, summaries
     from parabolax.studies.comparison_plot import plot_comparison
     from parabolax.studies.journal import Journal
     from parabolax.studies.tables import figure, table
@@ -57,13 +60,14 @@ def compare(
     built = build(file)
     settings = [METHODS[name](count) for name, count in product(methods or fitting(built), steps or [None])]
     out.mkdir(parents=True, exist_ok=True)
-    journal, runs = Journal(out / "runs.csv"), []
-    for method, seed in product(settings, range(seeds)):
+
+    def label(method: Method) -> str:
         described = f"{file.text}{(rtol, atol) if method.supports.tolerance else ''}"
-        label = f"{problem.stem}-{hashlib.sha256(described.encode()).hexdigest()[:8]}"
-        run = journal.run(label, method, seed, lambda method, seed: attempt(built, method, seed, rtol, atol))
-        report.run_done(run)
-        runs.append(run)
+        return f"{problem.stem}-{hashlib.sha256(described.encode()).hexdigest()[:8]}"
+
+    wanted = [(label(each), Request(built, each, seed, rtol, atol)) for each, seed in product(settings, range(seeds))]
+    with pool.opened() as workers:
+        runs = Journal(out / "runs.csv").runs(wanted, workers, report.run_done)
     header = "method", "steps", "runs", "failed", "mean", "scatter", "rms error", "Y error", "Z error", "seconds"
     forms = ".7g", ".1e", ".1e", ".1e", ".1e", ".1f"
     print(table(header, [(*each[:4], *map(figure, each[4:], forms)) for each in summaries(runs)]))

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from parabolax.cli import report
+from parabolax.cli.pool import ALL_CORES, Pool
 from parabolax.errors import InputError
 from parabolax.formulas.grammar import suggestion
 
@@ -11,7 +12,7 @@ NAMES = [*(f"table-{k}" for k in range(1, 12)), *(f"figure-{k}" for k in range(1
 NAMES += [f"flow-{name}" for name in ("steps", "energy", "width", "modes")]
 
 
-def reproduce(*names: str, runs: int = 3, out: Path = Path("reproduction")) -> None:
+def reproduce(*names: str, runs: int = 3, out: Path = Path("reproduction"), pool: Pool = ALL_CORES) -> None:
     """Reproduce tables and figures of Huré, Pham and Warin, and convergence results for the gradient flow.
 
     Parameters
@@ -42,7 +43,8 @@ def reproduce(*names: str, runs: int = 3, out: Path = Path("reproduction")) -> N
     for name in NAMES if "all" in wanted else wanted:
         kind, number = name.split("-")
         if kind == "table":
-            text = reproduce_table(int(number), runs, Journal(out / f"{name}.csv"), report.run_done)
+            with pool.opened() as workers:
+                text = reproduce_table(int(number), runs, Journal(out / f"{name}.csv"), workers, report.run_done)
             (out / f"{name}.md").write_text(text, encoding="utf-8")
             print(text, flush=True)
         else:

@@ -1,7 +1,7 @@
 """The problem as a user states it, and the equation that solvers see."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -89,6 +89,7 @@ class Problem:
     equation: Equation = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "_given", {each.name: getattr(self, each.name) for each in fields(self) if each.init})
         start, horizon = np.atleast_1d(numbers("start", self.start)), numbers("horizon", self.horizon)
         if start.ndim > 1 or not 1 <= len(start) <= MAX_DIMENSION:
             raise InputError(
@@ -121,6 +122,10 @@ class Problem:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
+    def __reduce__(self) -> tuple:
+        """Traces cannot be pickled, so a worker makes the problem again."""
+        return _remade, (vars(self)["_given"], self.equation.double)
+
     @property
     def dimension(self) -> int:
         return len(self.start)
@@ -137,6 +142,11 @@ class Problem:
         with precision(self.equation.double):
             value = float(_at_start(self.exact, self.start.copy()))
         return value if np.isfinite(value) else None
+
+
+def _remade(given: dict[str, Any], double: bool) -> Problem:
+    with precision(double):
+        return Problem(**given)
 
 
 def exercise_dates(given: Any, horizon: float) -> np.ndarray:

@@ -49,8 +49,10 @@ def _tuned(arrays: dict[str, Any], dates: range) -> list[Any]:
 
 
 def _radial(arrays: dict[str, Any], dates: range) -> list[Any]:
-    hidden = on_device((_part(Fronts, arrays), _part(Units, arrays)))
-    return [Radial(frame, *hidden, heads) for frame, heads in _rows((_part(Window, arrays), arrays["heads"]), dates)]
+    fronts, units = on_device((_part(Fronts, arrays), _part(Units, arrays)))
+    return [
+        Radial(frame, fronts, units, heads) for frame, heads in _rows((_part(Window, arrays), arrays["heads"]), dates)
+    ]
 
 
 def _published(arrays: dict[str, Any], dates: range) -> list[Any]:

@@ -1,7 +1,11 @@
-"""A table of points at which to evaluate a solution or a quote."""
+"""A table of points at which to evaluate a solution or a quote, and the same table with the results."""
 
+import csv
+import io
+import json
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
 
@@ -10,6 +14,8 @@ from parabolax.files import table
 from parabolax.finance.models import LiftedHeston
 from parabolax.finance.quote import Quote
 from parabolax.solution import Solution
+
+_CHUNK = 200_000  # cells
 
 
 class Points(NamedTuple):
@@ -43,3 +49,74 @@ def read_points(path: Path, result: Solution | Quote) -> Points:
     if lifted and any(map(given.has, coordinates[1:])):  # factors that are not given are 0, as at the start
         given = table.read(path, names := names + coordinates[1:])
     return Points(given, names, np.pad(given.numbers(names), ((0, 0), (0, d + 1 - len(names)))), coordinates)
+
+
+def write_csv(
+    file: TextIO, points: Points, value: np.ndarray, gradient: np.ndarray, flags: dict[str, np.ndarray]
+) -> None:
+    added = ["value", *(f"du/d{name}" for name in points.coordinates), *flags]
+    read = [points.table.place(name) for name in points.names]
+    file.write(_csv([[title] for title in (*map(table.as_text, _distinct(points.table.header, added)), *added)]))
+    for rows, columns in _chunks(points):
+        given = [column if k in read else [*map(table.as_text, column)] for k, column in enumerate(columns)]
+        found = [_formatted("%.8g", each) for each in (value[rows], *gradient[rows].T)]
+        file.write(_csv([*given, *found, *(_words(flag[rows]) for flag in flags.values())]))
+
+
+def write_json(
+    file: TextIO, points: Points, value: np.ndarray, gradient: np.ndarray, flags: dict[str, np.ndarray]
+) -> None:
+    def numbers(column: np.ndarray) -> list[str]:
+        texts = _formatted("%.12g", column)
+        for k in np.flatnonzero(~np.isfinite(column)):
+            texts[k] = "null"
+        return texts
+
+    titles = [
+        json.dumps(title).replace("%", "%%") for title in _distinct(points.table.header, ["value", "gradient", *flags])
+    ]
+    slopes, others = ", ".join(["%s"] * gradient.shape[1]), (f'"{name}": %s' for name in flags)
+    record = (
+        "\n{"
+        + ", ".join([*(f"{title}: %s" for title in titles), f'"value": %s, "gradient": [{slopes}]', *others])
+        + "}"
+    )
+    read = dict(zip(map(points.table.place, points.names), points.numbers.T, strict=False))
+    file.write("[")
+    for rows, columns in _chunks(points):
+        given = [numbers(read[k][rows]) if k in read else map(json.dumps, column) for k, column in enumerate(columns)]
+        found = [*map(numbers, (value[rows], *gradient[rows].T)), *(_words(flag[rows]) for flag in flags.values())]
+        file.write("," * (rows.start > 0) + ",".join(map(record.__mod__, zip(*given, *found, strict=True))))
+    file.write("\n]\n")
+
+
+def _chunks(points: Points) -> Iterator[tuple[slice, list[list[str]]]]:
+    """Some rows at a time, by column: formatting whole columns is several times faster than formatting rows."""
+    cells, width = points.table.cells, len(points.table.header)
+    size = max(_CHUNK // width, 1)
+    for first in range(0, len(points.numbers), size):
+        chunk = cells[first * width : (first + size) * width]
+        yield slice(first, first + size), [chunk[k::width] for k in range(width)]
+
+
+def _formatted(form: str, column: np.ndarray) -> list[str]:
+    return (f"{form} " * len(column) % tuple(column.tolist())).split()
+
+
+def _words(flags: np.ndarray) -> list[str]:
+    return [*map(("false", "true").__getitem__, flags.tolist())]
+
+
+def _csv(columns: list[list[str]]) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(zip(*columns, strict=True))
+    return text.getvalue()
+
+
+def _distinct(titles: list[str], added: list[str]) -> list[str]:
+    """A user's column keeps its data even where its name is taken."""
+    taken = list(added)
+    for title in titles:
+        while title in taken:
+            title = f"input_{title}"
+        taken.append(title)
+    return taken[len(added) :]

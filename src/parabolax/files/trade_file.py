@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from parabolax.errors import InputError
-from parabolax.files import table, toml
+from parabolax.files import toml
+from parabolax.files.correlation import read_correlations
 from parabolax.finance import inputs
 from parabolax.finance.models import MODELS, Model
 from parabolax.finance.option import Option
@@ -30,7 +31,9 @@ def from_tables(document: dict[str, Any], folder: Path | None = None) -> tuple[O
     kind = MODELS[inputs.choice("type", kinds[0], list(MODELS))]
     model = _arguments(kind, tables["model"], f" in a {kind.type} [model]", "type")
     if isinstance(model.get("correlation"), str) and folder is not None:
-        model["correlation"] = table.read_matrix(folder / model["correlation"])
+        model["correlation"] = read_correlations(folder / model["correlation"]).between(
+            inputs.labels(model.get("names"))
+        )
     return Option(**_arguments(Option, tables["option"], " in [option]")), kind(**model)
 
 

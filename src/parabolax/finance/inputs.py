@@ -1,5 +1,6 @@
 """The checks on a trade's numbers, and the curves that some of them form."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -36,6 +37,14 @@ def vector(name: str, given: Any) -> np.ndarray:
     if values.ndim > 1 or not values.size:
         raise InputError(f"{name} must be a number, or a list with one for each asset; got {describe(values.shape)}")
     return values
+
+
+def labels(given: Any) -> list[str] | None:
+    if given is not None and not (isinstance(given, list | tuple) and all(isinstance(each, str) for each in given)):
+        raise InputError(f"names must be a list of labels in quotes, one for each asset; got {given!r:.40}")
+    if given and (twice := [name for name, times in Counter(map(str.casefold, given)).items() if times > 1]):
+        raise InputError(f"names has {twice[0]!r:.40} twice")
+    return None if given is None else list(given)
 
 
 def choice(name: str, given: Any, known: Sequence[str]) -> str:

@@ -87,6 +87,7 @@ class BlackScholes(Model):
     correlation: Any = 0.0
     borrow_rate: Any = None
     assets: int | None = None
+    names: Any = None  # the assets' labels, by which a trade file picks from a table of correlations
 
     def __post_init__(self) -> None:
         if (self._volatility.values < 0).any():
@@ -106,6 +107,7 @@ class BlackScholes(Model):
             "correlation": correlation,
         }
         lengths = {name: len(values) if values.ndim else None for name, values in lists.items()}
+        lengths["names"] = None if (names := inputs.labels(self.names)) is None else len(names)
         assets = None if self.assets is None else inputs.count("assets", self.assets, MAX_ASSETS)
         return spot * np.ones(inputs.count("assets", inputs.common_length({"assets": assets} | lengths), MAX_ASSETS))
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from typing import Any
 
 import equinox as eqx
@@ -103,8 +104,14 @@ class Option:
             return _Named(str(self.payoff), basket, weights, np.asarray(self.strike))
         if callable(self.payoff):
             return scalar_function("payoff", self.payoff, {"S": (assets,)})
-        formula, known = parse("payoff", self.payoff, ["S", *CONSTANTS]), constants(assets, self.maturity)
-        return scalar_function("payoff", lambda spots: evaluate(formula, known | {"S": spots}), {"S": (assets,)})
+        return _formula(self.payoff, assets, self.maturity if re.search(r"\bT\b", self.payoff) else 0.0)
+
+
+@lru_cache(64)
+def _formula(text: str, assets: int, maturity: float) -> Callable[[Array], Array]:
+    """The same function for the same text, so that its compiled code is shared."""
+    formula, known = parse("payoff", text, ["S", *CONSTANTS]), constants(assets, maturity)
+    return scalar_function("payoff", lambda spots: evaluate(formula, known | {"S": spots}), {"S": (assets,)})
 
 
 class _Named(Parametric):

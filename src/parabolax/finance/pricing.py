@@ -40,21 +40,25 @@ def price(
 
     `spread` widens the region that is solved: 0.3 covers today's spots moved by up to 30%.
     """
-    job, trade = new_job(rtol, atol, seed, max_seconds, progress), Trade(option, model, spread)
-    problem = trade.problem
-    if method is None and problem.driver is None and problem.obstacle is None and problem.horizon > 0:
-        quote = _expected(trade, job, seed)
-    else:
-        solution, found = solved(problem, method, job, verify=verify, greeks=True)
-        greeks: dict[str, Any] = _greeks(trade, *found) if found else dict.fromkeys(GREEKS)
-        if solution.gradient is not None:  # which is all that a published scheme has
-            greeks["delta"] = solution.gradient[: trade.assets]
-        quote = Quote(**solution.result_fields(), **greeks, trade=trade, solver=lambda: solution)
+    quote = quoted(
+        Trade(option, model, spread), method, new_job(rtol, atol, seed, max_seconds, progress), verify=verify
+    )
     quote.warn_if_short()
     return quote
 
 
-def _expected(trade: Trade, job: Job, seed: int) -> Quote:
+def quoted(trade: Trade, method: Method | None, job: Job, *, verify: bool = False) -> Quote:
+    problem = trade.problem
+    if method is None and problem.driver is None and problem.obstacle is None and problem.horizon > 0:
+        return _expected(trade, job)
+    solution, found = solved(problem, method, job, verify=verify, greeks=True)
+    greeks: dict[str, Any] = _greeks(trade, *found) if found else dict.fromkeys(GREEKS)
+    if solution.gradient is not None:  # which is all that a published scheme has
+        greeks["delta"] = solution.gradient[: trade.assets]
+    return Quote(**solution.result_fields(), **greeks, trade=trade, solver=lambda: solution)
+
+
+def _expected(trade: Trade, job: Job) -> Quote:
     from parabolax.accuracy.direct import expect  # it imports SciPy, which takes half a second
 
     estimate, goal, steps, found = most_precisely(partial(expect, trade.problem, job))
@@ -62,8 +66,8 @@ def _expected(trade: Trade, job: Job, seed: int) -> Quote:
 
     def solver() -> Solution:
         """Only the fit is wanted from this solve, since the value at the start is known."""
-        job = new_job(None, np.finfo(float).max, seed, None, None)
-        fitted, (gradient, error) = solved(trade.problem, Backward(_SURFACE_STEPS), job)[0], found[0]
+        lax = replace(new_job(None, np.finfo(float).max, 0, None, None), seed=job.seed, greek_work=0)
+        fitted, (gradient, error) = solved(trade.problem, Backward(_SURFACE_STEPS), lax)[0], found[0]
         surface = Surface.through(trade.problem, fitted.surface.fit, fields["value"], gradient)
         return replace(fitted, **fields, gradient=gradient, gradient_error=error, surface=surface)
 

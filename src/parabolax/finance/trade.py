@@ -59,11 +59,12 @@ class Trade:
     @cached_property
     def least(self) -> float:
         """Zero for a payoff that is nowhere negative, as far as spots of many sizes show."""
+        if self.option.strike is not None:
+            return 0.0
         random = np.random.default_rng(0)
         moves = random.normal(size=(1024, self.assets)) + random.normal(size=(1024, 1))
         spots = self.model.spots * np.exp(moves * np.geomspace(1e-3, 3, 1024)[:, None])
-        named = self.option.strike is not None
-        return 0.0 if named or not (_payoffs(*on_device((self._discounted.payoff, spots))) < 0).any() else -np.inf
+        return -np.inf if (_payoffs(*on_device((self._discounted.payoff, spots))) < 0).any() else 0.0
 
     @cached_property
     def _dynamics(self) -> Dynamics:

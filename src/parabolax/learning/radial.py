@@ -34,7 +34,7 @@ class Fronts(NamedTuple):
         y, state = self.bent(frame, x) @ self.whitening, equation.process.to_state
         first, second = np.triu_indices(self._squared)
         products = jnp.outer(jnp.append(1, copies), jnp.append(1, y)).ravel()
-        return jnp.concatenate([products, y[first] * y[second], state(x) - state(frame.centre)])
+        return jnp.concatenate([products, y[first] * y[second], state(x) - state(jnp.asarray(frame.centre))])
 
     def bent(self, frame: Window, x: Any, numpy: Any = jnp) -> Any:
         """The scaled coordinates, after the stretch."""
@@ -62,7 +62,7 @@ class Units(NamedTuple):
     used: AnyArray  # blocks
 
     @staticmethod
-    def of(metric: np.ndarray, centres: np.ndarray, widths: np.ndarray) -> "Units":
+    def of(metric: AnyArray, centres: np.ndarray, widths: np.ndarray) -> "Units":
         spare = BLOCK * BLOCKS - len(widths)
         return Units(
             metric,

@@ -84,7 +84,7 @@ def solved(
     solution = published(problem, method, job)
     if not verify:
         return solution, []
-    corrected = tuned(problem, Backward(), job, greeks=False)[0]
+    corrected = tuned(problem, Backward(), replace(job, greek_work=0), greeks=False)[0]
     parts = {"scheme": abs(solution.value - corrected.value)} | corrected.error_parts
     error = sum(parts.values())
     return replace(

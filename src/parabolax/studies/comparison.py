@@ -2,8 +2,9 @@
 
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby, product
 from typing import NamedTuple
 
 import jax
@@ -15,13 +16,14 @@ from parabolax.methods.catalogue import require_fit
 from parabolax.methods.method import Method
 from parabolax.solving.entry import solve
 from parabolax.studies.path_errors import path_errors
+from parabolax.workers import Lost, Workers, completed
 
 
 class Run(NamedTuple):
     method: str
     steps: int | None  # as asked for
     seed: int
-    status: str  # ok, limit (the work limit came before the tolerance), failed or refused
+    status: str  # ok, limit (the work limit came before the tolerance), failed, refused, or lost with its worker
     value: float | None = None
     error: float | None = None  # as reported
     miss: float | None = None  # the value less the exact one
@@ -46,6 +48,15 @@ class Summary(NamedTuple):
     seconds: float
 
 
+class Request(NamedTuple):
+    problem: Problem
+    method: Method
+    seed: int
+    rtol: float | None = None
+    atol: float | None = None
+    reference: float | None = None  # for a problem without `exact`
+
+
 def compare(
     problem: Problem,
     methods: Sequence[Method],
@@ -53,14 +64,27 @@ def compare(
     *,
     rtol: float | None = None,
     atol: float | None = None,
+    workers: Workers = None,
 ) -> list[Run]:
-    """Every method with every seed. `rtol` and `atol` go to the methods that have a tolerance."""
-    seeds = list(seeds)
-    return [attempt(problem, method, seed, rtol, atol) for method in methods for seed in seeds]
+    """Every method with every seed. `rtol` and `atol` go to the methods that have a tolerance.
+
+    `workers` is an executor, or a number of local processes.
+    """
+    requests = [Request(problem, method, seed, rtol, atol) for method, seed in product(methods, seeds)]
+    return [run for _, run in sorted(attempts(requests, workers))]
 
 
-def attempt(problem: Problem, method: Method, seed: int, rtol: float | None = None, atol: float | None = None) -> Run:
+def attempts(requests: Sequence[Request], workers: Workers) -> Generator[tuple[int, Run], None, None]:
+    """Each request's number with its run, as it finishes."""
+    with closing(completed(_attempt, [(each,) for each in requests], workers)) as finished:
+        for k, run in finished:
+            method, seed = requests[k][1:3]
+            yield k, Run(method.name, method.steps, seed, "lost", message=str(run)) if isinstance(run, Lost) else run
+
+
+def _attempt(request: Request) -> Run:
     """One run, compilation included so that none profits from another. A failure is a row too."""
+    problem, method, seed, rtol, atol, reference = request
     run = Run(method.name, method.steps, seed, "ok")
     try:
         require_fit(method, problem)
@@ -75,7 +99,7 @@ def attempt(problem: Problem, method: Method, seed: int, rtol: float | None = No
             solution = solve(problem, method, seed=seed, rtol=rtol, atol=atol)
     except SolverError as failure:
         return run._replace(status="failed", seconds=time.perf_counter() - started, message=str(failure))
-    exact, (y_error, z_error) = problem.exact_value(), path_errors(solution, method) or (None, None)
+    exact, (y_error, z_error) = reference or problem.exact_value(), path_errors(solution, method) or (None, None)
     return run._replace(
         status="ok" if solution.converged else "limit",
         value=solution.value,

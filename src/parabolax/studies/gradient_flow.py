@@ -3,7 +3,6 @@
 Three of them are about one implicit step, here of u_t = A u'' - R u - B u' from a bell curve, on a periodic grid.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -126,12 +125,13 @@ def _tangents(parameters: Array) -> Array:
     return jax.vmap(jax.jacfwd(_unit), 1)(parameters).transpose(2, 0, 1)
 
 
-_descend = partial(descend, lambda parameters, _: jnp.asarray(_energy(_network(parameters))))
+def _descended(parameters: Array, optimiser: optax.GradientTransformation, rates: tuple, iterations: int) -> Array:
+    return descend(lambda each, _: jnp.asarray(_energy(_network(each))), parameters, optimiser, rates, iterations)[0]
 
 
 @kernel
 def _by_adam(parameters: Array, iterations: int) -> Array:
-    return _network(_descend(parameters, optax.adam(1.0), (0.05, 0.0), iterations)[0])
+    return _network(_descended(parameters, optax.adam(1.0), (0.05, 0.0), iterations))
 
 
 @kernel
@@ -140,6 +140,6 @@ def _by_gradient_flow(parameters: Array) -> Array:
     rate = _PACE * parameters.shape[1] ** (2 * DELTA - 1)
 
     def go_on(parameters: Array, _: None) -> tuple[Array, Array]:
-        return _descend(parameters, optax.sgd(1.0), (rate, rate), round(TIMES[1] / _PACE))[0], _network(parameters)
+        return _descended(parameters, optax.sgd(1.0), (rate, rate), round(TIMES[1] / _PACE)), _network(parameters)
 
     return jax.lax.scan(go_on, parameters, length=len(TIMES))[1]

@@ -1,15 +1,16 @@
 """Runs kept in a CSV file as they finish, so that an interrupted study goes on where it stopped."""
 
 import csv
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from parabolax.errors import InputError
 from parabolax.files.table import as_text
-from parabolax.methods.method import Method
-from parabolax.studies.comparison import Run
+from parabolax.studies.comparison import Request, Run, attempts
+from parabolax.workers import Workers
 
 _HEADER = ["problem", *Run._fields]
 _READ = TypeAdapter(Run).validate_python
@@ -34,13 +35,23 @@ class Journal:
             raise InputError(f"{path} exists and is not a table of runs; move it, or choose another folder") from None
         self._empty = not text
 
-    def run(self, label: str, method: Method, seed: int, compute: Callable[[Method, int], Run]) -> Run:
-        key = as_text(label), method.name, method.steps, seed
-        if key not in self._runs:
-            self._runs[key] = run = compute(method, seed)
-            with self.path.open("a", encoding="utf-8", newline="") as file:
-                file.write("\n" * (self._torn and not self._empty))
-                cells = (f"{cell:.8g}" if isinstance(cell, float) else cell for cell in run)
-                csv.writer(file, lineterminator="\n").writerows([*[_HEADER] * self._empty, [key[0], *cells]])
-            self._torn = self._empty = False
-        return self._runs[key]
+    def runs(self, wanted: Sequence[tuple[str, Request]], workers: Workers, report: Callable[[Run], None]) -> list[Run]:
+        """For requests with their labels. Those that are not here yet are run, and reported as they finish."""
+        keys = [(as_text(label), each.method.name, each.method.steps, each.seed) for label, each in wanted]
+        missing = [
+            (key, each) for key, (_, each) in dict(zip(keys, wanted, strict=True)).items() if key not in self._runs
+        ]
+        with closing(attempts([each for _, each in missing], workers)) as finished:
+            for k, run in finished:
+                self._runs[missing[k][0]] = run
+                if run.status != "lost":
+                    self._append(missing[k][0][0], run)
+                report(run)
+        return [self._runs[key] for key in keys]
+
+    def _append(self, label: str, run: Run) -> None:
+        with self.path.open("a", encoding="utf-8", newline="") as file:
+            file.write("\n" * (self._torn and not self._empty))
+            cells = (f"{cell:.8g}" if isinstance(cell, float) else cell for cell in run)
+            csv.writer(file, lineterminator="\n").writerows([*[_HEADER] * self._empty, [label, *cells]])
+        self._torn = self._empty = False

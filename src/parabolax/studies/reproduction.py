@@ -2,24 +2,24 @@
 
 import math
 from collections.abc import Callable
+from itertools import product
 
-from parabolax.equation.problem import Problem
 from parabolax.methods.backward import Backward
 from parabolax.methods.catalogue import METHODS
-from parabolax.methods.method import Method
-from parabolax.studies.comparison import Run, Summary, attempt, summaries
+from parabolax.studies.comparison import Request, Run, Summary, summaries
 from parabolax.studies.journal import Journal
-from parabolax.studies.paper import TABLES, Block
+from parabolax.studies.paper import TABLES
 from parabolax.studies.tables import figure, table
+from parabolax.workers import Workers
 
 _HEADER = "d", "method", "steps", "paper", "its error", "ours", "our error", "seconds"
 _AHEAD = 10  # the default method's tolerance is the paper's best error over this
 _PUT_RTOL = 2e-3
 
 
-def reproduce_table(number: int, runs: int, journal: Journal, report: Callable[[Run], None]) -> str:
+def reproduce_table(number: int, runs: int, journal: Journal, workers: Workers, report: Callable[[Run], None]) -> str:
     """As Markdown. A result is a mean and a standard deviation; an error is the root mean square over the runs."""
-    rows, notes = [], []
+    rows, wanted, notes = [], [], []
     for block in TABLES[number]:
         problem, d = block.example.problem(), block.example.dimension
         exact = block.reference or problem.exact_value() or math.nan
@@ -27,34 +27,16 @@ def reproduce_table(number: int, runs: int, journal: Journal, report: Callable[[
         best = min(each for each in printed if not math.isnan(each))
         atol = float(f"{_PUT_RTOL * exact if block.reference else best / _AHEAD:.1e}")
         for cell, error in zip(block.cells, printed, strict=True):
-            ours = _summary(block, problem, METHODS[cell.method](cell.steps), None, runs, journal, report)
-            rows.append(
-                [d, cell.method, cell.steps, _result(cell.mean, cell.scatter), figure(error, ".1e"), *_ours(ours)]
-            )
-        ours = _summary(block, problem, Backward(), atol, runs, journal, report)
-        rows.append([d, f"backward, atol {atol:.1e}", "", "", "", *_ours(ours)])
+            rows.append([d, cell.method, cell.steps, _result(cell.mean, cell.scatter), figure(error, ".1e")])
+        rows.append([d, f"backward, atol {atol:.1e}", "", "", ""])
+        for method, seed in product(
+            [*(METHODS[cell.method](cell.steps) for cell in block.cells), Backward()], range(runs)
+        ):
+            wanted.append((block.example.label, Request(problem, method, seed, None, atol, block.reference)))
         notes.append(f"{exact:.7g}" + (f" at d = {d}" if block.reference else ""))
+    rows = [row + _ours(ours) for row, ours in zip(rows, summaries(journal.runs(wanted, workers, report)), strict=True)]
     title = f"Table {number}: {TABLES[number][0].example.family}, {runs} run{'s' * (runs > 1)} a cell"
     return f"{title}. Exact: {', '.join(notes)}.\n\n{table(_HEADER, rows)}\n"
-
-
-def _summary(
-    block: Block,
-    problem: Problem,
-    method: Method,
-    atol: float | None,
-    runs: int,
-    journal: Journal,
-    report: Callable[[Run], None],
-) -> Summary:
-    def compute(method: Method, seed: int) -> Run:
-        run = attempt(problem, method, seed, atol=atol)
-        if block.reference and run.value is not None:
-            run = run._replace(miss=run.value - block.reference)
-        report(run)
-        return run
-
-    return next(summaries(journal.run(block.example.label, method, seed, compute) for seed in range(runs)))
 
 
 def _result(mean: float, scatter: float) -> str:

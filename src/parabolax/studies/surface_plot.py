@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from parabolax.finance.quote import Quote
+from parabolax.runtime import on_device
 from parabolax.solution import Solution
 
 _POINTS, _TIMES = 121, 39
@@ -18,8 +19,12 @@ def surfaces(result: Solution | Quote, figure: Figure) -> None:
     fit = (result.solution if isinstance(result, Quote) else result).surface.fit
     assert fit is not None
     frame, x = fit.networks[0].frame, np.tile(problem.equation.start, (_POINTS, 1))
-    x[:, 0] = float(frame.centre[0]) + float(frame.scale[0]) * np.linspace(*fit.region.bounds[0, :, 0], _POINTS)
-    states, times = np.asarray(problem.equation.process.to_state(x), dtype=float), np.linspace(0, _LAST, _TIMES)
+    low, high = fit.region.bounds[0, :, 0].tolist()
+    x[:, 0] = float(frame.centre[0]) + float(frame.scale[0]) * np.linspace(low, high, _POINTS)
+    states, times = (
+        np.asarray(problem.equation.process.to_state(on_device(x)), dtype=float),
+        np.linspace(0, _LAST, _TIMES),
+    )
     across, t = np.meshgrid(states[:, 0], problem.horizon * times)
     value, gradient, inside = result.evaluate(t, np.broadcast_to(states, (*t.shape, problem.dimension)))
 

@@ -79,7 +79,9 @@ def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
         data[0] = data[0][0], blurred(ends)[1] * scale / 2 + (values - values.mean()) @ (ends - ends[0]) / scale / paths
         if roughness_of(blurred, ends, scale) is Roughness.JUMP:
             frame = frame._replace(bounds=np.full(2, values.mean()))
-    frame = frame._replace(extremes=_extremes(data, ends))
+    # A payoff on one index has no use for extremes, and near their threshold like trades would differ in shape.
+    if equation.f is not None or not len(widths) or any(gap[0].size > 1 for gap in _switches(equation, ends)):
+        frame = frame._replace(extremes=_extremes(data, ends))
     frames = on_device([frame._replace(centre=x[0], carry=ends[0] - x[0]) for x in clouds])
     pooled = np.concatenate([see(equation, *date).summaries for date in zip(frames, clouds, strict=True)])
     whitening = _whitening(

@@ -23,7 +23,7 @@ from parabolax.learning.training import Schedule, fresh_memory
 from parabolax.methods.method import RegionMethod, Supports
 from parabolax.runtime import AnyArray, Seed, on_device
 
-_MARGIN = 1.5  # standard deviations between the region and the box's faces
+_MARGIN = 1.0  # standard deviations between the region and the box's faces
 
 
 class Box(NamedTuple):
@@ -46,8 +46,8 @@ class Box(NamedTuple):
         x = self.at(np.random.default_rng(0).random((batch_size(len(self.low)), len(self.low))))
         values = np.asarray(terminal(equation, x)[0])
         require_finite("terminal", values, equation, x)
-        sizes = np.array([[values.mean()], [values.std() or abs(values.mean()) or 1]])
-        return on_device(Normalisation(self.at(0.5), (self.high - self.low) / 6, *sizes, np.zeros(())))
+        level, size = np.array([[values.mean()], [values.std() or abs(values.mean()) or 1]])
+        return on_device(Normalisation(self.at(0.5), (self.high - self.low) / 6, level, size, np.zeros(())))
 
 
 @dataclass(frozen=True)
@@ -118,4 +118,4 @@ def uniform(key: Array, iteration: Any, count: int, dimension: int) -> Array:
         ratio = (1 + ratio) ** (1 / (dimension + 1))
     even = np.outer(np.arange(count), ratio ** -np.arange(1.0, dimension + 1)) % 1
     key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), iteration)
-    return (even + jax.random.uniform(key, (dimension,))) % 1
+    return (jax.random.uniform(key, (dimension,)) + even) % 1

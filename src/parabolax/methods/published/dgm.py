@@ -65,7 +65,7 @@ def _minimise(
             return network.with_parameters(parameters)(point)[0]
 
         shares = uniform(key, iteration, batch, 1 + len(box.low))
-        t, x = equation.horizon * shares[:, 0], box.at(shares[:, 1:])
+        t, x = shares[:, 0] * equation.horizon, box.at(shares[:, 1:])
         inside = equation.horizon * jax.vmap(partial(residual, equation, u))(t, x)
         at_the_end = jax.vmap(lambda x: u(jnp.append(equation.horizon, x)) - equation.terminal(x))(x)
         return (jnp.mean(inside**2) + jnp.mean(at_the_end**2)) / network.frame.size[0] ** 2

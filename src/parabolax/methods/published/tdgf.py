@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from parabolax.equation.problem import Equation
+from parabolax.equation.problem import Equation, terminal
 from parabolax.equation.splitting import split
 from parabolax.errors import Diverged
 from parabolax.learning.perceptron import Normalised, new_network
@@ -21,6 +21,7 @@ from parabolax.runtime import Seed, kernel, on_device
 
 _FIRST_RATE = 1e-2
 _ON_FACES = 8  # one point in so many
+_INWARD = 0.05  # of the box, to where a face takes its slope from
 _STABLE = 2.0  # a step changes the solution by no more than this many times its size
 
 
@@ -32,8 +33,8 @@ class TDGF(BoxMethod):
     default_steps: ClassVar[int] = 50
     _: KW_ONLY
     first: int = field(default=3000, compare=False)
-    iterations: int = field(default=300, compare=False)
-    rate: float = field(default=7e-4, compare=False)
+    iterations: int = field(default=600, compare=False)
+    rate: float = field(default=1.5e-4, compare=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,9 +80,13 @@ def _minimise(
         x = box.at(jnp.vstack([jnp.where(normals == 0, jnp.resize(shares, (faces, d)), normals > 0), shares]))
         (u, gradient), before = (each.at(equation, x, 0.0)[:2] for each in (network.with_parameters(parameters), old))
         inside = jax.vmap(partial(energy, equation, t, h))(x, (u, gradient), before)[faces:].mean()
-        # Without the old flux through the faces, the minimiser would have none: a slope of zero there.
+        # Without a flux through the faces, the minimiser would have a slope of zero there.
+        within = x[:faces] - _INWARD * normals * (box.high - box.low)
+        slopes = (
+            old.at(equation, within, 0.0).gradient + terminal(equation, x[:faces])[1] - terminal(equation, within)[1]
+        )
         diffusivity = jax.vmap(partial(split, equation, t))(x, *before).diffusivity[:faces]
-        flux = jnp.einsum("ni,nij,nj->n", normals / (box.high - box.low), diffusivity, before[1][:faces])
+        flux = jnp.einsum("ni,nij,nj->n", normals / (box.high - box.low), diffusivity, slopes)
         return (inside - h * 2 * d * (flux * u[:faces]).mean()) / network.frame.size[0] ** 2
 
     parameters, memory = descend(loss, network.parameters, optax.adam(1.0), rates, iterations, memory)

@@ -1,0 +1,41 @@
+"""Whole-process time and peak memory of a book of drawn five-asset trades, with an empty compilation cache.
+
+python benchmarks/book.py [--count 100] [--exercise bermudan] [--workers 2]
+"""
+
+import sys
+import tempfile
+from importlib.resources import files
+from pathlib import Path
+
+import cyclopts
+import numpy as np
+from speed import measure
+
+from parabolax.files import table
+
+
+def benchmark(*, count: int = 100, exercise: str = "bermudan", workers: int = 2) -> None:
+    """The trades are best-of calls, worst-of puts and basket puts on the example's market."""
+    example, random = Path(str(files("parabolax") / "examples/book")), np.random.default_rng(0)
+    market = table.read(example / "market.csv", ["name", "spot"])
+    names, spots = np.array(market.column("name")), market.numbers(["spot"])[:, 0]
+    rows = ["id,underlyings,payoff,on,weights,strike,maturity,exercise,dates"]
+    for k in range(count):
+        kind, chosen = ["call,max", "put,min", "put,mean"][k % 3], random.choice(len(names), 5, replace=False)
+        weights = " ".join(f"{each:.5f}" for each in (20 if kind.endswith("mean") else 100) / spots[chosen])
+        dates = random.choice([4, 9, 12]) if exercise == "bermudan" else ""
+        terms = f"{random.integers(90, 111)},{random.integers(1, 4)},{exercise},{dates}"
+        rows.append(f"T{k},{' '.join(names[chosen])},{kind},{weights},{terms}")
+    with tempfile.TemporaryDirectory() as folder:
+        (trades := Path(folder) / "trades.csv").write_text("\n".join(rows), encoding="utf-8")
+        inputs = trades, example / "market.csv", example / "correlation.csv"
+        options = "--rate", 0.04, "--out", Path(folder) / "out", "--workers", workers
+        output, seconds, megabytes = measure(
+            [*map(str, [sys.executable, "-m", "parabolax", "book", *inputs, *options])]
+        )
+    print(f"{output.splitlines()[-2]}: {seconds:.0f} s, and {megabytes:.0f} MB in the largest process")
+
+
+if __name__ == "__main__":
+    cyclopts.run(benchmark)

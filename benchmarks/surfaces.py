@@ -1,0 +1,62 @@
+"""Worst and at-the-money errors of price surfaces, as shares of the strike, and the time of a whole process.
+
+python benchmarks/surfaces.py [--methods flow tdgf dgm] [--models heston ...]
+"""
+
+import json
+import sys
+import tempfile
+from itertools import product
+from pathlib import Path
+
+import cyclopts
+import numpy as np
+from known_surfaces import black_scholes_call, square_root_call
+from speed import measure
+
+import parabolax as px
+
+HESTON = {"type": "heston", "rate": 0.05, "v0": 0.04, "kappa": 2.0, "theta": 0.04, "xi": 0.3, "rho": -0.7}
+LIFTED = {"type": "lifted-heston", "rate": 0.0, "v0": 0.02, "kappa": 0.3, "theta": 0.02, "xi": 0.3, "rho": -0.7}
+# With the tolerance of `flow`.
+MODELS = {
+    "black-scholes": ({"type": "black-scholes", "rate": 0.05, "volatility": 0.25}, 2e-5),
+    "heston": (HESTON, 1e-4),
+    "feller-violated": (HESTON | {"kappa": 0.5, "xi": 1.0}, 5e-4),
+    **{f"lifted-{n}": (LIFTED | {"factors": n, "hurst": 0.1, "ratio": 2.5}, 1e-3) for n in (1, 5, 20)},
+}
+
+
+def errors(quote: px.Quote) -> np.ndarray:
+    """At t = 0 and 0.5, for spots from 0.7 to 1.3; under Heston with half, one and two times today's variance."""
+    model, spots = quote.trade.model, np.linspace(0.7, 1.3, 13)[:, None]
+    if isinstance(model, px.BlackScholes):
+        return np.array([quote(t, spots) - black_scholes_call(spots[:, 0], 1, 0.25, 0.05, 1 - t) for t in (0, 0.5)])
+    lifted = isinstance(model, px.LiftedHeston)
+    rest = np.zeros((1, model.factors)) if lifted else model.v0 * np.array([[0.5], [1], [2]])
+    states = np.array([np.append(*each) for each in product(spots, rest)])
+    return np.array([quote.evaluate(t, states).value - square_root_call(model, 1, 1 - t, t, states) for t in (0, 0.5)])
+
+
+def benchmark(*, methods: list[str] | None = None, models: list[str] | None = None) -> None:
+    """Print a Markdown table, with a row for each run."""
+    print("| model | method | worst | at the money | reported | seconds | peak MB |\n" + "|---" * 7 + "|")
+    for name, method in product(models or MODELS, methods or ["flow", "tdgf", "dgm"]):
+        model, atol = MODELS[name]
+        lines = ["[option]", 'payoff = "call"', "strike = 1", "maturity = 1", "[model]", "spot = 1"]
+        with tempfile.TemporaryDirectory() as folder:
+            trade, saved = Path(folder) / "trade.toml", Path(folder) / "quote.npz"
+            trade.write_text("\n".join(lines + [f"{key} = {json.dumps(value)}" for key, value in model.items()]))
+            options = ["--method", method, "--json", "--save", str(saved), *["--atol", str(atol)] * (method == "flow")]
+            output, seconds, megabytes = measure([sys.executable, "-m", "parabolax", "price", str(trade), *options])
+            cells = "failed |  | "
+            if output:
+                found, reported = abs(errors(px.load(saved))), json.loads(output)["error"]
+                cells = (
+                    f"{found.max():.1e} | {found[0, found.shape[1] // 2]:.1e} | {f'{reported:.1e}' if reported else ''}"
+                )
+        print(f"| {name} | {method} | {cells} | {seconds:.1f} | {megabytes:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    cyclopts.App(default_command=benchmark, default_parameter=cyclopts.Parameter(consume_multiple=True))()

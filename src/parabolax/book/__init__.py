@@ -1,0 +1,1 @@
+"""Books of trades: from a desk's files to prices and risk."""

@@ -1,0 +1,81 @@
+"""A book's prices, and its risk by underlying."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from parabolax.finance.quote import GREEKS
+
+
+class Priced(NamedTuple):
+    """For one unit of a trade. Each Greek has a number for each underlying."""
+
+    id: str
+    line: int
+    underlyings: list[str]
+    quantity: float | None
+    status: str  # ok, limit (the work limit came before the tolerance), failed, or bad (the row has a fault)
+    price: float | None = None
+    error: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    delta: list[float] | None = None
+    delta_error: list[float] | None = None
+    gamma: list[float] | None = None
+    gamma_error: list[float] | None = None
+    vega: list[float] | None = None
+    vega_error: list[float] | None = None
+    seconds: float | None = None
+    message: str = ""
+
+
+class Total(NamedTuple):
+    """Of the trades on one underlying, times their quantities. Errors are added, which is safe."""
+
+    underlying: str
+    trades: int
+    unpriced: int  # of those trades, which the sums therefore lack
+    value: float  # a trade on several underlyings counts in full under each
+    error: float
+    delta: float
+    delta_error: float
+    gamma: float
+    gamma_error: float
+    vega: float
+    vega_error: float
+
+
+@dataclass(frozen=True)
+class Book:
+    prices: list[Priced]  # in the order of the rows
+
+    @property
+    def value(self) -> float:
+        """Of the trades that have a price."""
+        return sum(each.quantity * each.price for each in self.prices if each.quantity and each.price)
+
+    @property
+    def error(self) -> float:
+        return sum(abs(each.quantity) * each.error for each in self.prices if each.quantity and each.error)
+
+    @property
+    def totals(self) -> list[Total]:
+        held = defaultdict(list)
+        for each in self.prices:
+            for place, name in enumerate(each.underlyings):
+                held[name].append((each, place))
+        return [_total(name, held[name]) for name in sorted(held)]
+
+
+def _total(name: str, holdings: Sequence[tuple[Priced, int]]) -> Total:
+    sums, unpriced = np.zeros(2 + len(GREEKS)), 0
+    for each, place in holdings:
+        if each.price is None or each.quantity is None:
+            unpriced += 1
+            continue
+        figures = np.array([each.price, each.error, *(getattr(each, greek)[place] for greek in GREEKS)])
+        sums += np.resize([each.quantity, abs(each.quantity)], len(sums)) * figures
+    return Total(name, len(holdings), unpriced, *sums.tolist())

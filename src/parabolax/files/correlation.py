@@ -1,0 +1,89 @@
+"""A table of correlations: whole or one triangle, with or without labels."""
+
+import csv
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from parabolax.errors import InputError
+from parabolax.files.numerals import as_number
+from parabolax.files.sheets import sheets
+from parabolax.files.table import key
+
+
+class Correlations(NamedTuple):
+    path: Path
+    labels: list[str]  # or none
+    matrix: np.ndarray  # NaN where there is no number
+    faults: dict[tuple[int, int], str]  # and why not
+
+    def between(self, names: Sequence[str] | None = None) -> np.ndarray:
+        """In the order of `names`; or, if either they or the labels are lacking, of the file."""
+        places, keys = list(range(len(self.matrix))), [*map(key, self.labels)]
+        if names and keys:
+            for name in names:
+                if keys.count(key(name)) != 1:
+                    raise InputError(
+                        f"{self.path} has {'two rows' if key(name) in keys else 'no row'} for {name!r:.40}"
+                    )
+            places = [keys.index(key(name)) for name in names]
+        chosen = self.matrix[np.ix_(places, places)]
+        for i, j in np.argwhere(np.isnan(chosen)):
+            raise InputError(self.faults[max(places[i], places[j]), min(places[i], places[j])])
+        return chosen
+
+
+def read_correlations(path: Path) -> Correlations:
+    found = []
+    for sheet in sheets(path):
+        with suppress(csv.Error):
+            rows = [(line, [cell.strip() for cell in row]) for line, row in sheet.rows() if "".join(row).strip()]
+            while rows and all(math.isnan(as_number(cell)) for cell in rows[-1][1]):  # notes below the table
+                rows.pop()
+            found += filter(None, [rows and _square(path, rows)])
+    if not found:
+        raise InputError(f"{path} does not hold a square table of correlations with 1 on its diagonal")
+    return max(found, key=lambda each: len(each.matrix))  # under the wrong separator, a triangle's tip still reads
+
+
+def _square(path: Path, rows: list[tuple[int, list[str]]]) -> Correlations | None:
+    """The last row's extent shows the size, and the diagonal whether a column of labels comes first."""
+    left = min(next(k for k, cell in enumerate(row) if cell) for _, row in rows)
+    right = 1 + max(k for k, cell in enumerate(rows[-1][1]) if cell)
+    for first in left, left + 1:
+        if not 1 <= (size := right - first) <= len(rows):
+            continue
+        lines, body = zip(*rows[-size:], strict=True)
+        cells = np.array([(row[first:] + [""] * size)[:size] for row in body], dtype=object)
+        above = [cell for cell in rows[-size - 1][1] if cell] if len(rows) > size else []
+        across = above[-size:] if size > 1 and len(above) in (size, size + 1) else []
+        down = [row[left] for row in body] if first > left else []
+        strays = [each for each in down if across and key(each) not in map(key, across)]
+        if down and across and not strays and len({*map(key, down)}) == size:
+            cells = cells[:, [[*map(key, across)].index(key(label)) for label in down]]
+        if all(as_number(cell) == 1 for cell in cells.diagonal()):
+            if 0 < len(strays) < size:
+                raise InputError(f"{path} has a row {strays[0]!r:.40}, but no column of that name")
+            return _filled(path, down or across, cells, lines)
+    return None
+
+
+def _filled(path: Path, labels: list[str], cells: np.ndarray, lines: Sequence[int]) -> Correlations:
+    given = np.vectorize(as_number, otypes=[float])(cells)
+    matrix, faults = np.where(cells == "", given.T, given), {}
+    wrong = ~(abs(matrix) <= 1 + 1e-9) | (abs(matrix - matrix.T) > 1e-9)
+    for i, j in np.argwhere(wrong).tolist():
+        if cells[i, j] or not cells[j, i]:
+            why = (
+                f"is not {cells[j, i]!r:.40}, as across the diagonal"
+                if abs(matrix[i, j]) <= 1
+                else "is not from -1 to 1"
+            )
+            faults[max(i, j), min(i, j)] = (
+                f"{path}, line {lines[i]}, column {labels[j] if labels else j + 1}: {cells[i, j]!r:.40} {why}"
+            )
+    return Correlations(path, labels, np.where(wrong | wrong.T, np.nan, matrix), faults)
