@@ -27,7 +27,13 @@ def run(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("page", "value"), [("README.md", 4.590162), ("docs/python.md", 2.958454), ("docs/schemes.md", 0.367879)]
+    ("page", "value"),
+    [
+        ("README.md", 4.590162),
+        ("docs/python.md", 2.958454),
+        ("docs/schemes.md", 0.367879),
+        ("docs/surfaces.md", 10.39422),
+    ],
 )
 def test_python_examples(run, page, value):
     solution = run(page)["solution"]
@@ -40,6 +46,21 @@ def test_the_pricing_example(run):
     assert european.value < quote.lower < 1.1 * european.value
     assert quote(0, names["crash"]) > quote.value + 10
     assert quote.exercise(1, [30, *[100] * 9])
+
+
+def test_the_book_example(run, examples, tmp_path):
+    for path in (examples / "book").iterdir():
+        lines = path.read_text(encoding="utf-8").splitlines()[: 4 if path.stem == "trades" else None]
+        (tmp_path / path.name).write_text("\n".join(lines), encoding="utf-8")
+    assert [each.status for each in run("docs/books.md")["book"].prices] == ["ok"] * 3
+
+
+def test_links_lead_somewhere():
+    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+        for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")):
+            text = (page.parent / (name or page.name)).read_text(encoding="utf-8", errors="replace")
+            titles = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in re.findall(r"\n#+ (.*)", text)]
+            assert not anchor or anchor in titles, (page.name, name, anchor)
 
 
 def test_the_file_examples(tmp_path):

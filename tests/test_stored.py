@@ -40,7 +40,7 @@ def test_a_version_1_file_gives_the_values_it_gave_when_written(data):
         np.testing.assert_allclose(found, [row[name] for row in expected], rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["quote", "scheme"])
+@pytest.mark.parametrize("name", ["quote", "scheme", "flow"])
 def test_version_1_files_of_a_bermudan_put_still_price_it(data, name):
     """Strike 40, volatility 0.2, rate 0.06, dates 0.5 and 1. Held at half time, it is a European put."""
     value, _, inside, exercise = px.load(data / f"version-1-{name}.npz").at(0.5, [38.0, 30.0])

@@ -55,7 +55,7 @@ class Correction:
         self.probe: Probe = first.pop()
         self._begin(first)
         self._curvature = remainder(equation, walker.grid, self.probe, walker.seed / "remainder")
-        self.gap = Gap(walker, self.rank) if walker.grid.next_stop(0) < walker.grid.steps else None
+        self.gap = Gap(walker, self.rank) if walker.grid.has_early_exercise else None
 
     @property
     def remainder(self) -> Remainder:

@@ -12,14 +12,13 @@ from parabolax.accuracy import extrapolation
 from parabolax.accuracy.correction import Correction
 from parabolax.accuracy.goal import QUANTILE, Estimate, Job
 from parabolax.accuracy.refinement import Held, Known, Refinement
-from parabolax.accuracy.rounding import NeedsDoubles
+from parabolax.accuracy.rounding import require_digits
 from parabolax.equation.grid import dense_dates, knots_of
 from parabolax.equation.problem import Equation
 from parabolax.equation.roughness import Roughness
 from parabolax.errors import Diverged, SolverError
 from parabolax.limits import MAX_STEPS
 from parabolax.methods.backward.plan import Plan
-from parabolax.runtime import is_double
 
 _FIRST_DATES = 8
 _RETRIES = 4  # rungs that may be too coarse for the driver
@@ -43,7 +42,7 @@ class Ladder:
             self._climb()
         mended = set()
         while True:
-            top = [rung.reach(lambda *_: math.inf) for rung in self._rungs]
+            top = [rung.correction for rung in self._rungs]
             if top[0].estimate().sampling > self.job.tolerance.goal(top[0].walker.value, top[0].size):
                 for each in top:
                     each.explore()
@@ -51,8 +50,7 @@ class Ladder:
             estimate, goal = held.estimate, self.job.tolerance.goal(held.estimate.value, held.size)
             if self.job.is_done(estimate, goal):
                 return held
-            if estimate.rounding > goal / 4 and not is_double():
-                raise NeedsDoubles
+            require_digits(estimate.rounding, goal)
             says = abs(extrapolation.combinations(self._order)[0])
             misfits = says * [each.remainder.settled for each in top]
             worst = int(misfits.argmax())

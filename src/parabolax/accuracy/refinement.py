@@ -12,7 +12,7 @@ import numpy as np
 from parabolax.accuracy.correction import Correction
 from parabolax.accuracy.goal import Estimate, Job
 from parabolax.accuracy.rarity import Rarity, rarity
-from parabolax.accuracy.rounding import NeedsDoubles, rounding_error
+from parabolax.accuracy.rounding import NeedsDoubles, require_digits, rounding_error
 from parabolax.accuracy.walk import Walker
 from parabolax.equation.grid import Grid, knots_of
 from parabolax.equation.paths import batch_size
@@ -70,12 +70,15 @@ class Refinement:
         assert self.known is not None
         return Held(best.estimate(), best.size, best.misfit, best.walkers(), self.known.survey)
 
+    @property
+    def correction(self) -> Correction:
+        """Of the best fit so far."""
+        assert self._best is not None
+        return self._best[0]
+
     def reach(self, goal: Goal) -> Correction:
-        """A later call goes on from here."""
         plan: Plan | None = Plan(len(self.equation.start), self.steps or FIRST_STEPS)
         finished, failures = None, []
-        if self._best:
-            finished, plan = self._best[0], self._correct(*self._best, goal)
         while plan is not None:
             try:
                 if self.known is None:
@@ -91,11 +94,10 @@ class Refinement:
             # The newest fit guides the next one, unless it is far worse. At the end, the smaller error wins.
             if self._best is None or fitted[0].estimate().error < (10 if plan else 1) * self._best[0].estimate().error:
                 self._best = fitted
-        assert self._best is not None
-        if self._best[0] is not finished:  # a better fit was hoped for in vain
+        if self.correction is not finished:  # a better fit was hoped for in vain
             with suppress(Diverged):
-                self._correct(self._best[0], None, goal)
-        return self._best[0]
+                self._correct(self.correction, None, goal)
+        return self.correction
 
     def strengthen(self) -> None:
         """Fit the same grid again with more training, if that is affordable, and keep the fit that leaves less."""
@@ -142,8 +144,7 @@ class Refinement:
             goal = aim(estimate.value, correction.size)
             if self.job.is_done(estimate, goal):
                 return None
-            if estimate.rounding > goal / 4 and not is_double():
-                raise NeedsDoubles
+            require_digits(estimate.rounding, goal)
 
             bias = correction.settled_time_step_error() + estimate.network + estimate.rounding
             room = max(goal - bias, (1 - _BIAS) * goal)

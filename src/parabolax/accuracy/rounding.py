@@ -18,6 +18,11 @@ class NeedsDoubles(Exception):
     """The solve must start again in double precision."""
 
 
+def require_digits(rounding: float, goal: float) -> None:
+    if rounding > goal / 4 and not is_double():
+        raise NeedsDoubles
+
+
 def rounding_error(equation: Equation, survey: Survey) -> float:
     """The error that rounding may leave in the value, measured on the user's own functions."""
     x, values, gradients = survey.sample

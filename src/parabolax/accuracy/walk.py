@@ -98,7 +98,7 @@ class Walker:
         With one grid and early exercise, a path's sum is that of all the copies that resampling makes of it.
         """
         self.budget.spent += self.cost(rank, strides)
-        walks, stops = [], self.grid.next_stop(0) < self.grid.steps
+        walks, stops = [], self.grid.has_early_exercise
         resampling = (self.seed / next(self._serial)).generator() if stops and len(strides) == 1 else None
         for stride, fine in zip(strides, copies(self._noise(), len(strides)), strict=True):
             noises = copies(merged(fine, np.diff(self.grid.times), stride))

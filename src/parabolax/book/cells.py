@@ -7,7 +7,7 @@ from pathlib import Path
 
 from parabolax.errors import InputError
 from parabolax.files import table
-from parabolax.files.numerals import Numerals
+from parabolax.files.numerals import Numerals, usual_marks
 
 
 class Located(InputError):
@@ -18,7 +18,7 @@ class Cells:
     def __init__(self, path: Path, needed: Sequence[str], numeric: Collection[str], aliases: Mapping[str, str]) -> None:
         self.table = table.read(path, needed, aliases)
         columns = (self.table.column(name) for name in numeric)
-        self._numerals = Numerals((cell for column in columns for cell in column), self.table.separator)
+        self._numerals = Numerals((cell for column in columns for cell in column), usual_marks(self.table.separator))
 
     def __len__(self) -> int:
         return len(self.table.lines)
@@ -36,7 +36,7 @@ class Cells:
         text = self.text(row, name).strip("[]")
         parts = re.split(r"[\s;|,]+" if "." in text else r",?[\s;|]+", re.sub(r"\s+%", "%", text))
         with self.blaming(row, name):
-            return [*map(Numerals(parts, self.table.separator), filter(None, parts))]
+            return [*map(Numerals(parts, self._numerals.marks), filter(None, parts))]
 
     def require_whole(self, row: int) -> None:
         if row in self.table.overlong:

@@ -65,11 +65,17 @@ def _check_header(cells: Cells) -> None:
 
 
 def _underlyings(text: str, market: Market) -> list[str]:
-    """A separator splits only what is not itself a name."""
-    names = [text]
-    for separator in r"[;|,+]", r"/", r"\s+":
-        parts = ([name] if market.knows(name) else re.split(separator, name) for name in names)
-        names = [part.strip() for each in parts for part in each if part.strip()]
+    """A name may itself hold a separator, as "Beta Co" and "EUR/USD" do."""
+
+    def parts(name: str, separator: str) -> list[str]:
+        found = [part.strip() for part in re.split(separator, name) if part.strip()]
+        return (
+            found if not market.knows(name) and any(map(market.knows, re.split(r"[;|,+/\s]", name) + found)) else [name]
+        )
+
+    names = [text] if text else []
+    for separator in r"[;|,+]", r"/", r"\s":
+        names = [part for name in names for part in parts(name, separator)]
     return [*map(market.spelling, names)]
 
 

@@ -53,7 +53,7 @@ def book(
     """
     use_compilation_cache()
     from parabolax.book.pricing import price_book
-    from parabolax.files.numerals import Numerals
+    from parabolax.files.numerals import as_number
     from parabolax.studies.tables import table
 
     out = out or Path(f"{trades.stem}-priced")
@@ -62,7 +62,7 @@ def book(
             trades,
             market,
             correlation,
-            rate=None if rate is None else Numerals([], ",")(rate),
+            rate=None if rate is None else as_number(rate),
             out=out,
             workers=workers,
             rtol=rtol,

@@ -69,7 +69,15 @@ class Options:
         """Now, not after the solve."""
         if self.plot and self.plot.suffix.lower() not in _PICTURES:
             raise InputError(f"--plot {self.plot}: the name must end in one of {', '.join(_PICTURES)}")
-        check_writable({"--save": self.save, "--plot": self.plot}, source)
+        taken = {source.resolve()}
+        for option, path in ("--save", self.save), ("--plot", self.plot):
+            if path is None:
+                continue
+            if path.resolve() in taken:
+                raise InputError(f"{option} {path} would overwrite another file of this command")
+            if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+                raise InputError(f"{option} {path}: expected a file name in a folder that exists and can be written to")
+            taken.add(path.resolve())
 
     def run(self, problem: "Problem", compute: Callable[..., "Solution | Quote"]) -> int:
         """Call `compute(method, **options)`, show and keep its result, and give the exit status."""
@@ -102,18 +110,6 @@ class Options:
             return 0
         print(f"parabolax: {result.shortfall()}", file=sys.stderr)
         return 3
-
-
-def check_writable(outputs: dict[str, Path | None], *sources: Path) -> None:
-    taken = {source.resolve() for source in sources}
-    for option, path in outputs.items():
-        if path is None:
-            continue
-        if path.resolve() in taken:
-            raise InputError(f"{option} {path} would overwrite another file of this command")
-        if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-            raise InputError(f"{option} {path}: expected a file name in a folder that exists and can be written to")
-        taken.add(path.resolve())
 
 
 DEFAULTS = Options()

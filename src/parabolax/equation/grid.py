@@ -65,6 +65,10 @@ class Grid:
     def is_exercise(self, i: int) -> bool:
         return bool(self.floors[i] < np.inf)
 
+    @property
+    def has_early_exercise(self) -> bool:
+        return self.next_stop(0) < self.steps
+
     def next_stop(self, i: int) -> int:
         """The first exercise date after date i, or else the horizon."""
         return next((k for k in range(i + 1, self.steps) if self.is_exercise(k)), self.steps)

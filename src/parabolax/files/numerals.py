@@ -14,21 +14,26 @@ _DECIMAL = re.compile(r"[+-]?\d*([.,])\d+(?:[eE][+-]?\d+)?\s*%?")
 class Numerals:
     """A table's other numbers show whether a point or a comma is its decimal mark.
 
-    Where none does, a point is taken as one, unless semicolons between the cells hint at decimal commas.
+    Where none does, the `usual` marks are.
     """
 
-    def __init__(self, cells: Iterable[str], separator: str) -> None:
+    def __init__(self, cells: Iterable[str], usual: set[str]) -> None:
         shown = (_DECIMAL.fullmatch(text) for text in map(_plain, cells) if not _EITHER.fullmatch(text))
-        self._marks = {match[1] for match in shown if match} or (set() if separator == ";" else {"."})
+        self.marks = {match[1] for match in shown if match} or usual
 
     def __call__(self, cell: str) -> float:
-        if (either := _EITHER.fullmatch(_plain(cell))) and self._marks != {either[1]}:
+        if (either := _EITHER.fullmatch(_plain(cell))) and self.marks != {either[1]}:
             raise InputError(
                 f"{cell.strip()!r} is ambiguous: '{either[1]}' may mark decimals or thousands; add a 0 or drop the mark"
             )
         if not math.isfinite(value := as_number(cell)):
             raise InputError(f"{cell.strip()!r:.40} is not a finite number" if cell.strip() else "a number is missing")
         return value
+
+
+def usual_marks(separator: str) -> set[str]:
+    """Semicolons between the cells hint at decimal commas, but do not prove them."""
+    return set() if separator == ";" else {"."}
 
 
 def as_number(cell: str) -> float:

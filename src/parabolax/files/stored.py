@@ -29,6 +29,7 @@ _HEADER_FIELDS = ("value", "error", "lower", "error_parts", "tolerance", "method
 _ARRAY_FIELDS = ("gradient", "gradient_error", "history")
 _PROBES = 16
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, OSError, RuntimeError)
+_DAMAGE += AttributeError, ArithmeticError
 
 
 def save(result: Solution | Quote, path: str | Path) -> None:
@@ -128,7 +129,7 @@ def _solution(header: dict[str, Any], arrays: dict[str, Any], problem: Problem |
     margin = 1e-4 * abs(np.nan_to_num(stored, posinf=0, neginf=0)).max(0)
     if not (same and np.allclose(_fingerprint(problem, arrays["probes"], surface.double), stored, 1e-4, margin, True)):
         raise InputError(f"{path} solves another problem: its start, horizon, dates or functions differ")
-    if not np.isfinite(surface(np.zeros(1), problem.start[None]).value[0]):
+    if not np.isfinite(surface(times[[0, -2 % len(times)]], np.tile(problem.start, (2, 1))).value[0]):
         raise ValueError("its networks give no value at the start")
     fields: dict[str, Any] = {name: header[name] for name in _HEADER_FIELDS} | {
         name: arrays.get(name) for name in _ARRAY_FIELDS

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from parabolax.errors import InputError
-from parabolax.files.numerals import Numerals, as_number
+from parabolax.files.numerals import Numerals, as_number, usual_marks
 from parabolax.files.sheets import Sheet, sheets
 
 _HEADER_WITHIN = 100  # rows
@@ -52,7 +52,7 @@ class Table:
         with suppress(ValueError):  # plain numbers, at NumPy's pace
             if self.separator != ";" and np.isfinite(plain := np.array(columns, dtype=float).T).all():
                 return plain
-        numerals = Numerals((cell for column in columns for cell in column), self.separator)
+        numerals = Numerals((cell for column in columns for cell in column), usual_marks(self.separator))
         values = np.empty((len(self.lines), len(names)))
         for row, k in product(*map(range, values.shape)):
             try:

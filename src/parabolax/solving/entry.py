@@ -42,8 +42,8 @@ def solve(
     has its true, larger error and a `ToleranceWarning` is issued. `progress(stage, share_done)` is called as
     work goes on.
 
-    A published scheme gives its own value and no error. With `verify`, its error is measured against a corrected
-    value that meets the tolerance.
+    A published scheme gives its own value and no error. With `verify`, its error, or that of `Flow`, is
+    measured against the default method's corrected value, which meets the tolerance.
     """
     if not isinstance(problem, Problem):
         raise InputError(f"expected a Problem; got {problem!r:.60}. To read a file, use read_problem(path)")
@@ -74,22 +74,19 @@ def solved(
     if not isinstance(method, Backward | Flow | Scheme | BoxMethod):
         raise InputError(f"method must be a method such as Backward() or DBDP1(); got {method!r:.60}")
     require_fit(method, problem, tolerance=job.tolerance is not _DEFAULT and not verify)
-    if isinstance(method, Backward):
-        return tuned(problem, method, job, greeks=greeks)
-    if isinstance(method, Flow):
-        if problem.horizon > 0:
-            return flowed(problem, method, job)
-        solution, found = tuned(problem, Backward(), job, greeks=greeks)
+    if isinstance(method, Backward) or (isinstance(method, Flow) and problem.horizon == 0):
+        solution, found = tuned(problem, Backward(method.steps), job, greeks=greeks)
         return replace(solution, method=method.name), found
-    solution = published(problem, method, job)
+    solution, found = (
+        flowed(problem, method, job) if isinstance(method, Flow) else (published(problem, method, job), [])
+    )
     if not verify:
-        return solution, []
+        return solution, found
     corrected = tuned(problem, Backward(), replace(job, greek_work=0), greeks=False)[0]
     parts = {"scheme": abs(solution.value - corrected.value)} | corrected.error_parts
     error = sum(parts.values())
-    return replace(
-        solution, error=error, lower=solution.value - error, error_parts=parts, seconds=job.budget.elapsed
-    ), []
+    verified = {"error": error, "lower": solution.value - error, "error_parts": parts, "tolerance": None}
+    return replace(solution, **verified, seconds=job.budget.elapsed), found
 
 
 def _amount(name: str, given: float) -> float:

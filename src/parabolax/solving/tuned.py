@@ -52,12 +52,13 @@ def _solved(problem: Problem, method: Backward, job: Job, greeks: bool) -> tuple
     else:
         held = _held(problem, method.steps and 4 * math.ceil(method.steps / 4), job, least)
         estimate, fit = held.estimate, held.walkers[0][1].fit
-        surface = Surface.through(problem, fit)
         if estimate.value > least:
             jumps = Roughness.JUMP in (held.survey.roughness, held.survey.obstacle_roughness)
             samplers = [(weight, Pathwise(each, jumps)) for weight, each in held.walkers]
             found = derivatives(samplers, problem, np.asarray(held.survey.frame.scale), _doubt(held), job, greeks)
             surface = Surface.through(problem, fit, estimate.value, found[0].value)
+        else:
+            surface = Surface.through(problem, fit)
         least = max(least, held.survey.floor)
         goal = job.tolerance.goal(max(estimate.value, least), held.size)
     solution = Solution(

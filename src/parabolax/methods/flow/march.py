@@ -49,14 +49,15 @@ class March:
         def payoffs(i: int) -> np.ndarray:
             return self._weighted(lambda x: obstacle(self._equation, float(times[i]), x)[0], anchors[i])
 
-        heads = project(self._weighted(lambda x: terminal(self._equation, x)[0], anchors[-1]))
+        values = self._weighted(lambda x: terminal(self._equation, x)[0], anchors[-1])
+        heads = project(np.maximum(values, payoffs(-1)) if grid.is_exercise(-1) else values)
         networks, misses = [self._network(heads, anchors[-1])], np.zeros(len(weights))
         change, last = 0 * heads, np.inf
         for i in reversed(range(grid.steps)):
             h = times[i + 1] - times[i]
             if times[i + 1] in stops:
                 last = np.inf
-                if grid.is_exercise(i + 1) and (not continuous or i + 1 == grid.steps):
+                if grid.is_exercise(i + 1) and not continuous and i + 1 < grid.steps:
                     gain = payoffs(i + 1) - system.at_points(projection.of(heads))
                     heads = heads + project(np.maximum(gain, 0))
             ratio = h / last

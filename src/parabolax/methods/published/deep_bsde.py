@@ -1,7 +1,7 @@
 """The Deep BSDE scheme of Han, Jentzen and E, as section 3.1 states it: one loss for the whole path."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from parabolax.methods.published.scheme import Net, Scheme
 from parabolax.methods.published.sweep import Start
 from parabolax.runtime import kernel, on_device
 
+_FEW = 10  # Brownian motions
 _UNCONVERGED = 0.5  # a loss of this share of the terminal function's variance says nothing of the value
 
 
@@ -59,7 +60,9 @@ def shoot(scheme: DeepBSDE, paths: Paths, progress: Callable[[float], None]) -> 
     """The networks of z by date, and the start."""
     grid, clouds, seed = paths.grid, paths.backwards(), paths.seed / "training"
     level, variation = paths.sizes(next(clouds))  # the level is the linear problem's solution, and the first guess
-    size = np.full(paths.noises, variation * grid.times[-1] ** -0.5)
+    # Each step of Adam moves every z, so that with many of them the paths would run away.
+    gentler = min(_FEW / paths.noises, 1)
+    size = np.full(paths.noises, variation * grid.times[-1] ** -0.5 * gentler)
     networks = [new_network(scheme.network, normalisation(x, 0 * size, size), seed / i) for i, x in enumerate(clouds)][
         ::-1
     ]
@@ -74,7 +77,7 @@ def shoot(scheme: DeepBSDE, paths: Paths, progress: Callable[[float], None]) -> 
         return _train(scheme, shot, state, noise, *rest)
 
     state = parameters, fresh_memory(scheme.optimiser(1.0), parameters)
-    (parameters, _), check = feed.train(scheme.first, train, state)
+    (parameters, _), check = feed.train(replace(scheme.first, rate=gentler * scheme.first.rate), train, state)
     if not float(check.loss) < _UNCONVERGED:
         raise Diverged("loss", grid.times[-1])
     trained = jax.device_get(stacked.with_parameters(parameters[1]))
