@@ -1,6 +1,6 @@
 """Worst and at-the-money errors of price surfaces, as shares of the strike, and the time of a whole process.
 
-python benchmarks/surfaces.py [--methods flow tdgf dgm] [--models heston ...]
+python benchmarks/surfaces.py [--methods flow tdgf dgm] [--models heston ...] [--extrapolate]
 """
 
 import json
@@ -38,7 +38,7 @@ def errors(quote: px.Quote) -> np.ndarray:
     return np.array([quote.evaluate(t, states).value - square_root_call(model, 1, 1 - t, t, states) for t in (0, 0.5)])
 
 
-def benchmark(*, methods: list[str] | None = None, models: list[str] | None = None) -> None:
+def benchmark(*, methods: list[str] | None = None, models: list[str] | None = None, extrapolate: bool = False) -> None:
     """Print a Markdown table, with a row for each run."""
     print("| model | method | worst | at the money | reported | seconds | peak MB |\n" + "|---" * 7 + "|")
     for name, method in product(models or MODELS, methods or ["flow", "tdgf", "dgm"]):
@@ -56,6 +56,17 @@ def benchmark(*, methods: list[str] | None = None, models: list[str] | None = No
                     f"{found.max():.1e} | {found[0, found.shape[1] // 2]:.1e} | {f'{reported:.1e}' if reported else ''}"
                 )
         print(f"| {name} | {method} | {cells} | {seconds:.1f} | {megabytes:.0f} |", flush=True)
+
+    if extrapolate:
+        print(f"tdgf on Heston at the published budget: {published_seconds():.0f} s, extrapolated")
+
+
+def published_seconds() -> float:
+    """For 100 steps of 2,000 iterations on 1,200 points, from the time that 1,000 of those iterations take."""
+    model = px.Heston(spot=1, **{key: value for key, value in HESTON.items() if key != "type"})
+    methods = (px.TDGF(1, batch=1200, first=1, iterations=count) for count in (1, 1, 1001))
+    _, short, long = (px.price(px.Option("call", strike=1, maturity=1), model, each).seconds for each in methods)
+    return 200 * (long - short)
 
 
 if __name__ == "__main__":

@@ -92,6 +92,7 @@ def test_files_as_people_save_them_read_the_same(form, tmp_path):
         ["name,Café,Beta Co", "Beta Co,0.6,1", "Café,1,0.6"],
         [",Café,Gamma,Beta Co", "Café,1", "Gamma,n/a,1", "Beta Co,0.6,0.2,1", "Source: the risk system"],
         ["beta co,CAFÉ", "1,0.6", ",1"],
+        [", Café, Beta Co, Notes", "Café, 1, 0.6, old", "Beta Co, 0.6, 1, new"],
         ["Beta Co,1,0.6", "Café,0.6,1"],
     ],
 )

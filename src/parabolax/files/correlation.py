@@ -4,6 +4,7 @@ import csv
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,22 +54,26 @@ def read_correlations(path: Path) -> Correlations:
 def _square(path: Path, rows: list[tuple[int, list[str]]]) -> Correlations | None:
     """The last row's extent shows the size, and the diagonal whether a column of labels comes first."""
     left = min(next(k for k, cell in enumerate(row) if cell) for _, row in rows)
-    right = 1 + max(k for k, cell in enumerate(rows[-1][1]) if cell)
+    right = 1 + max(k for k, cell in enumerate(rows[-1][1]) if not math.isnan(as_number(cell)))
     for first in left, left + 1:
         if not 1 <= (size := right - first) <= len(rows):
             continue
         lines, body = zip(*rows[-size:], strict=True)
         cells = np.array([(row[first:] + [""] * size)[:size] for row in body], dtype=object)
-        above = [cell for cell in rows[-size - 1][1] if cell] if len(rows) > size else []
-        across = above[-size:] if size > 1 and len(above) in (size, size + 1) else []
+        above = [cell for cell in rows[-size - 1][1][:right] if cell] if len(rows) > size else []
+        across = above[-size:] if size > 1 and len(above) >= size else []
         down = [row[left] for row in body] if first > left else []
         strays = [each for each in down if across and key(each) not in map(key, across)]
         if down and across and not strays and len({*map(key, down)}) == size:
             cells = cells[:, [[*map(key, across)].index(key(label)) for label in down]]
         if all(as_number(cell) == 1 for cell in cells.diagonal()):
+            found = _filled(path, down or across, cells, lines)
             if 0 < len(strays) < size:
-                raise InputError(f"{path} has a row {strays[0]!r:.40}, but no column of that name")
-            return _filled(path, down or across, cells, lines)
+                fault = f"{path} has a row {strays[0]!r:.40}, but no column of that name"
+                return found._replace(
+                    matrix=np.nan * found.matrix, faults=dict.fromkeys(product(range(size), range(size)), fault)
+                )
+            return found
     return None
 
 
