@@ -1,5 +1,6 @@
 """The methods that solve over a whole region, against independent surfaces."""
 
+from dataclasses import replace
 from itertools import product
 
 import jax
@@ -55,12 +56,17 @@ def test_a_region_of_ones_own(region):
     assert abs(quote(0, spots) - black_scholes_call(spots, 1, 0.3, 0.04, 1)).max() < 1e-4
 
 
-def test_a_term_structure_and_no_volatility():
+def test_a_term_structure():
     model = px.BlackScholes(spot=1, volatility={"until": [0.3, 1], "value": [0.4, 0.2]}, rate=0.04)
     quote = px.price(CALL, model, px.Flow())
     assert abs(quote.value - black_scholes_call(1, 1, 0.076**0.5, 0.04, 1)) < quote.error
-    still = px.price(CALL, px.BlackScholes(spot=1, volatility=0, rate=0.04), px.Flow())
-    assert abs(still.value - (1 - np.exp(-0.04))) < still.error
+
+
+def test_what_a_drift_carries_out_of_sight_gets_no_number():
+    with pytest.raises(px.InputError, match="use backward"):
+        px.price(CALL, px.BlackScholes(spot=1, volatility=0.001, rate=0.04), px.Flow())
+    with pytest.raises(px.SolverError, match="use backward"):
+        px.solve(replace(stiff(0), driver=lambda t, x, y, z: 9 * z[0], terminal=jnp.cos), px.Flow(), max_seconds=0)
 
 
 @pytest.mark.parametrize(("changes", "atol"), [({}, 2e-4), ({"kappa": 0.6, "xi": 0.9}, 2e-3)])

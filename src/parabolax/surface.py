@@ -123,7 +123,7 @@ class Surface:
         # The rule is the fit's own, as it was on the paths that gave the value.
         payoff, slope = jax.device_get(obstacle(equation, t, x))
         allowed = self.continuous | (t == self.times[i])
-        stops = allowed & (payoff > self.floors[i]) & (payoff >= value - self.slack)
+        stops = allowed & (payoff > self.floors[i]) & (payoff >= value - self.slack * (payoff != 0))
         taken = (stops & (payoff >= value)) | (allowed & (payoff > value + change))
         return Readings(
             np.where(taken, payoff, value + change), np.where(taken[:, None], slope, gradient), inside, stops

@@ -10,7 +10,7 @@ from parabolax.equation.grid import Grid, knots_of
 from parabolax.equation.paths import batch_size
 from parabolax.equation.problem import Problem, require_finite, terminal
 from parabolax.equation.territory import Territory
-from parabolax.errors import Diverged
+from parabolax.errors import Diverged, SolverError
 from parabolax.learning.fit import Fit, Region
 from parabolax.learning.radial import BLOCK, BLOCKS, Window
 from parabolax.methods.flow import Flow, hidden
@@ -67,12 +67,19 @@ class Widening:
         values = np.asarray(terminal(equation, ends)[0])
         require_finite("terminal", values, equation, ends)
         self.size, self.cloud = float(abs(values).mean()), self._cloud(0)
-        self.floor = values.min() if problem.driver is None else -np.inf  # the least that going on can give
+        least = np.nanmin(terminal(equation, self.cloud.x[: len(ends)])[0])
+        self.floor = least if problem.driver is None else -np.inf  # the least that going on can give
         self.fronts = hidden.fronts_for(territory, self.frame, self.cloud)
         times = np.union1d(np.append(0, self.stops[:-1]), problem.horizon * np.linspace(0, 1 - 1e-6, 65))
         self.generators = Generators(equation.process, self.cloud, territory.scale, times)
 
     def solved(self) -> Widened:
+        found = self._widest()
+        if found.estimate.error > max(found.goal, self.size + abs(found.estimate.value)):
+            raise SolverError("flow does not converge: its error is larger than the solution; use backward")
+        return found
+
+    def _widest(self) -> Widened:
         """The best of ever wider networks. Each has points and units of its own, and so errs in its own way."""
         march = self._march(hidden.no_units(self.fronts), self.cloud)
         blocks, last, best = 1 if self.fronts.whitening.shape[1] == 1 else 2, self._stable(march), None
@@ -83,10 +90,15 @@ class Widening:
             units = hidden.trained(self.fronts, self.frame, march.system.cloud, slopes, last.misses, blocks)
             spent, march = self.job.budget.spent, None  # which frees its table
             march = self._march(units, self._cloud(blocks))
-            found, last, gap = self._refined(march, last, gap / _GAIN if best and len(self.job.history) > 1 else 0)
+            try:
+                found, last, gap = self._refined(march, last, gap / _GAIN if len(self.job.history) > 1 else 0)
+            except Diverged:
+                if best is None:
+                    raise
+                return best
             best = found if best is None or found.estimate.error < best.estimate.error else best
             blocks *= 2
-            affordable = 6 * (self.job.budget.spent - spent) < self.job.budget.left and self._fits(blocks)
+            affordable = 4 * (self.job.budget.spent - spent) < self.job.budget.left and self._fits(blocks)
             hopeless = self.fixed and best.estimate.time_step > max(best.goal, 3 * best.estimate.network)
             if self.job.is_done(best.estimate, best.goal) or blocks > BLOCKS or hopeless or not affordable:
                 return best

@@ -25,7 +25,11 @@ def flowed(problem: Problem, method: Flow, job: Job) -> tuple[Solution, list[Mea
         try:
             found = Widening(problem, method, job).solved()
         except Diverged as failure:
-            advice = "take more steps, or let it choose them" if method.steps else "it may have none; try backward"
+            advice = (
+                "take more steps, or let it choose them"
+                if method.steps
+                else "the equation may have no solution; use backward"
+            )
             raise SolverError(f"flow is unstable: {failure}; {advice}") from None
         least = at_once(problem, greeks=False)[0] if problem.obstacle is not None else -np.inf
     derivatives = by_the_state(problem, *np.stack([found.derivatives, found.derivative_errors], axis=1))

@@ -8,11 +8,13 @@ from parabolax.equation.paths import batch_size
 from parabolax.equation.problem import Equation
 from parabolax.equation.smoothing import switches
 from parabolax.equation.territory import Territory
+from parabolax.errors import InputError
 from parabolax.learning.radial import BLOCK, Fronts, Units, Window
 from parabolax.methods.flow.cloud import Cloud
 from parabolax.runtime import kernel, on_device
 
 _BLURS = np.geomspace(0.04, 1.5, 7)  # of a switch's spread at the horizon
+_SWEPT = 10  # standard deviations
 _FLAT = 1e-6  # the variance of a direction that the points do not explore
 _WIDTH = 2.5  # of a unit, against the distance to its neighbours
 _FOCUS = 0.35  # the power of the residual by which units crowd
@@ -24,9 +26,13 @@ _SUPPORT = 40  # points within a unit's width, at least
 
 
 def fronts_for(territory: Territory, frame: Window, cloud: Cloud) -> Fronts:
-    ends = territory.ends[: batch_size(len(frame.scale))]
-    ends = ends + territory.free * frame.scale * np.random.default_rng(0).normal(0, 0.1, ends.shape)
-    spreads = [np.nanstd(gap, axis=0).mean() for gap in _switches(on_device(territory.equation), ends)]
+    equation, ends = on_device(territory.equation), territory.ends[: batch_size(len(frame.scale))].copy()
+    ends[0] = territory.equation.start
+    gaps = jax.device_get(_switches(equation, ends))
+    spreads = [np.nanstd(gap[1:], axis=0).mean() for gap in gaps]
+    travels = [abs(np.nanmean(gap[1:] - gap[0], axis=0)).mean() for gap in gaps]
+    if (np.array(travels) > _SWEPT * np.array(spreads)).any():
+        raise InputError("flow cannot follow a kink that the drift carries much further than the noise; use backward")
     blurs = np.outer(_BLURS if spreads else [0], spreads)
     fronts = Fronts(blurs, -frame.centre / frame.scale, _BEND * territory.positive, np.zeros(0))
     scaled = cloud.weights[:, None] * fronts.bent(frame, cloud.x, np)
