@@ -108,7 +108,7 @@ class Widening:
         fine = self._stable(march)
         gap, changes = fine.reading.distance(narrower.reading), fine.reading.derivatives - narrower.reading.derivatives
         network = max(gap, least)
-        coarse = self._coarser(march, fine)
+        coarse, earlier = self._coarser(march, fine), np.inf
         while True:
             # A third of the change remains at second order. An obstacle slows that, and leaves up to all of it.
             share = 1 if self.problem.continuous else 0.5
@@ -120,11 +120,18 @@ class Widening:
             )
             goal = self.job.tolerance.goal(estimate.value, self.size)
             enough = estimate.error <= goal or estimate.time_step < max(0.4 * goal, 0.25 * network)
-            if enough or self.fixed or self.steps >= _MOST_STEPS or self.job.budget.left < 2 * self._cost(march):
+            stalled = earlier < 1.3 * estimate.time_step  # then it is the network that the steps stir up
+            if (
+                enough
+                or stalled
+                or self.fixed
+                or self.steps >= _MOST_STEPS
+                or self.job.budget.left < 2 * self._cost(march)
+            ):
                 errors = abs(changes) + share * abs(fine.reading.derivatives - coarse.derivatives)
                 return Widened(estimate, goal, fine.surface, fine.reading.derivatives, errors), fine, gap
             self.steps *= 2
-            coarse, fine = fine.reading, self._stable(march)
+            coarse, fine, earlier = fine.reading, self._stable(march), estimate.time_step
 
     def _coarser(self, march: March, fine: Pass) -> Reading:
         """With half the steps; or, if those are unstable, what twice the steps imply of them."""
