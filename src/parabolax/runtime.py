@@ -102,5 +102,5 @@ class Budget:
 
 
 _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_cores = int(os.environ.get("PJRT_NPROC") or _cores)  # XLA's own limit, which a worker is given
+_cores = int(os.environ.get("PARABOLAX_THREADS") or _cores)
 _threads = ThreadPoolExecutor(min(_cores, _MAX_THREADS), "parabolax")

@@ -37,7 +37,9 @@ class Processes(ThreadPoolExecutor):
 
     def __init__(self, workers: int) -> None:
         super().__init__(workers, "parabolax-worker")
-        self._environment: dict[str, str] = dict.fromkeys(_THREAD_LIMITS, str(max(loky.cpu_count() // workers, 1)))
+        self._environment: dict[str, str] = dict.fromkeys(_THREAD_LIMITS, "1")
+        # The libraries' threads change the order of sums, and so the result. Ours do not.
+        self._environment["PARABOLAX_THREADS"] = str(max(loky.cpu_count() // workers, 1))
         self._environment["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1.5e9"  # it takes compiled code for a leak, and restarts
         self._pools: dict[int, Any] = {}
         self._lock, self._killed = threading.Lock(), False

@@ -23,8 +23,6 @@ from parabolax.learning.training import Schedule, fresh_memory
 from parabolax.methods.method import RegionMethod, Supports
 from parabolax.runtime import AnyArray, Seed, on_device
 
-_MARGIN = 1.0  # standard deviations between the region and the box's faces
-
 
 class Box(NamedTuple):
     """Where a network is trained."""
@@ -33,8 +31,8 @@ class Box(NamedTuple):
     high: AnyArray
 
     @staticmethod
-    def around(territory: Territory) -> "Box":
-        corners = territory.box + np.outer([-_MARGIN, _MARGIN], territory.scale)
+    def around(territory: Territory, margin: float) -> "Box":
+        corners = territory.box + np.outer([-margin, margin], territory.scale)
         anchors = territory.anchors(np.array([0, territory.equation.horizon]))
         return Box(*territory.within_reach(corners + np.sort(anchors, axis=0)))
 
@@ -56,6 +54,7 @@ class BoxMethod(RegionMethod, ABC):
 
     supports = Supports(many_dimensions=False)
     default_steps: ClassVar[int]
+    margin: ClassVar[float]  # standard deviations between the region and the box's faces
     _: KW_ONLY
     network: Gated = field(default_factory=Gated)
     batch: int = 256
@@ -77,7 +76,7 @@ class BoxMethod(RegionMethod, ABC):
         """One for each time."""
 
     def fit(self, territory: Territory, steps: int, seed: Seed, progress: Callable[[float], None]) -> Fit[Normalised]:
-        process, box = territory.equation.process, Box.around(territory)
+        process, box = territory.equation.process, Box.around(territory, self.margin)
         grid = Grid.graded(process, knots_of(process, float(territory.equation.horizon), breaks=True), steps)
         networks = self.networks(on_device(territory.equation), box, grid.times, seed, progress)
         frame = jax.device_get(networks[0].frame)

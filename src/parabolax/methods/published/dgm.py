@@ -29,6 +29,7 @@ class DGM(BoxMethod):
 
     name = "dgm"
     default_steps: ClassVar[int] = 128
+    margin: ClassVar[float] = 1.5  # nothing holds it at the faces
     _: KW_ONLY
     iterations: int = field(default=10_000, compare=False)
     rate: float = field(default=5e-3, compare=False)

@@ -31,6 +31,7 @@ class TDGF(BoxMethod):
 
     name = "tdgf"
     default_steps: ClassVar[int] = 50
+    margin: ClassVar[float] = 1.0
     _: KW_ONLY
     first: int = field(default=3000, compare=False)
     iterations: int = field(default=600, compare=False)
