@@ -4,7 +4,9 @@ import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cache, wraps
 from typing import Any, TypeVar
 
 import jax
@@ -13,6 +15,8 @@ import numpy as np
 T = TypeVar("T")
 AnyArray = jax.Array | np.ndarray  # built on the host, used on the device
 
+_tracing = ContextVar("tracing", default=False)  # only the outermost kernel may have compiler options
+_BLOCK = 256
 _MAX_THREADS = 8  # Python issues every kernel, and more threads than this only queue for the interpreter
 
 
@@ -45,7 +49,8 @@ def on_device(tree: Any) -> Any:
     """`tree` with its arrays where the kernels run, in the current precision."""
     dtype = jax.dtypes.canonicalize_dtype(float)
     # Copies, because JAX remembers a NumPy array in the precision it first saw.
-    return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, dtype), tree))
+    with np.errstate(over="ignore"):
+        return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, dtype), tree))
 
 
 def parallel(function: Callable[..., T], *arguments: Iterable) -> list[T]:
@@ -64,14 +69,38 @@ def is_double() -> bool:
 
 
 def kernel(function: Callable[..., T], **options: Any) -> Callable[..., T]:
-    """`jax.jit` with full-precision matrix products: a GPU's default ones are too coarse for an error bar."""
+    """`jax.jit` with quick compilation, and with full-precision matrix products: a GPU's own are too coarse."""
 
     def exact(*arguments: Any, **keywords: Any) -> T:
-        with jax.default_matmul_precision("highest"):
-            return function(*arguments, **keywords)
+        outside = _tracing.set(True)
+        try:
+            with jax.default_matmul_precision("highest"):
+                return function(*arguments, **keywords)
+        finally:
+            _tracing.reset(outside)
+
+    @cache
+    def jitted(inner: bool) -> Callable[..., T]:
+        return jax.jit(exact, compiler_options=None if inner else _compiler_options(), **options)
 
     exact.__name__ = function.__name__
-    return jax.jit(exact, **options)
+    return wraps(function)(lambda *arguments, **keywords: jitted(_tracing.get())(*arguments, **keywords))
+
+
+def _compiler_options() -> dict[str, Any]:
+    """They cut compilation by half or more. XLA refuses one that it does not know, so newer versions get none."""
+    if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 13):
+        return {}
+    options = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1, "xla_cpu_prefer_vector_width": 512}
+    return options | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
+
+
+def in_blocks(function: Callable[[jax.Array], T], points: jax.Array) -> T:
+    """A function of a batch. A CPU takes a few points at a time, so that what lies between stays in its cache."""
+    if jax.default_backend() != "cpu" or len(points) <= _BLOCK or len(points) % _BLOCK:
+        return function(points)
+    found = jax.lax.map(function, points.reshape(-1, _BLOCK, *points.shape[1:]))
+    return jax.tree.map(lambda array: array.reshape(len(points), *array.shape[2:]), found)
 
 
 @kernel

@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.tree_util import Partial
 
 from parabolax.equation.processes.base import Process
+from parabolax.equation.program import Program
 from parabolax.errors import InputError
 from parabolax.runtime import T, is_double, on_device, precision
 
@@ -53,12 +54,16 @@ def most_precisely(function: Callable[..., T], *arguments: Any, **options: Any) 
             return function(*on_device(arguments), **options)
 
 
-class Traced:
+class Traced(eqx.Module):
     """A user's function as traced at one moment, in each precision that it can run in.
 
-    Later changes to the variables that it reads cannot reach a problem or its solution, and code compiled for
-    one problem never serves another.
+    Later changes to the variables that it reads cannot reach a problem or its solution.
     """
+
+    name: str = eqx.field(static=True)
+    shape: Shape = eqx.field(static=True)
+    single: Program | None
+    double: Program | None
 
     def __init__(self, name: str, function: Callable, arguments: Mapping[str, Shape]) -> None:
         self.name, signature = name, f"{name}({', '.join(arguments)})"
@@ -70,18 +75,18 @@ class Traced:
         output = trace.out_avals[0]
         if output.dtype.kind == "c":
             raise InputError(f"{signature} returned a complex value; expected a real one")
-        self.shape: Shape = output.shape
-        self._double = trace if is_double() else _double_trace(function, arguments.values())
-        self._single = None if is_double() else trace
+        self.shape = output.shape
+        self.double = Program(trace) if is_double() else _in_doubles(function, arguments.values())
+        self.single = None if is_double() else Program(trace)
 
     def __call__(self, *arguments: Array) -> Array:
-        trace = self._double if is_double() else self._single
-        if trace is None:
+        program = self.double if is_double() else self.single
+        if program is None:
             raise DoublesUnavailable(
                 f"this problem needs double precision, but {self.name} holds arrays that JAX has fixed in single "
                 "precision; call jax.config.update('jax_enable_x64', True) before creating them"
             )
-        return _run(trace, *arguments)
+        return program(*arguments)
 
 
 class Parametric(eqx.Module):
@@ -109,7 +114,11 @@ def scalar_function(name: str, function: Callable, arguments: Mapping[str, Shape
             f"{name} must give one number for one point of length {next(filter(None, arguments.values()))[0]}; "
             f"it gave {describe(traced.shape)}. Reduce it, with sum for example"
         )
-    return Partial(lambda *point: traced(*point).reshape(()))
+    return Partial(_as_number, traced)
+
+
+def _as_number(function: Traced, *point: Array) -> Array:
+    return function(*point).reshape(())
 
 
 def _trace(function: Callable, shapes: Iterable[Shape]) -> ClosedJaxpr:
@@ -117,21 +126,22 @@ def _trace(function: Callable, shapes: Iterable[Shape]) -> ClosedJaxpr:
     return ClosedJaxpr(trace.jaxpr, [np.array(constant) for constant in trace.consts])
 
 
-def _double_trace(function: Callable, shapes: Collection[Shape]) -> ClosedJaxpr | None:
+def _in_doubles(function: Callable, shapes: Collection[Shape]) -> Program | None:
     """JAX remembers a captured NumPy array in the precision it first saw, which can leave this trace ill-typed."""
     with precision(double=True):
         for widen in (False, True):
             with suppress(TypeError, ValueError):
                 trace = _trace(function, shapes)
-                if widen:
-                    trace = ClosedJaxpr(
-                        trace.jaxpr, [c.astype(float) if c.dtype.kind == "f" else c for c in trace.consts]
-                    )
-                jax.jit(jax.value_and_grad(lambda point, trace=trace: _run(trace, *point).sum())).lower(
-                    [*map(np.zeros, shapes)]
-                )
-                return trace
+                constants = [c.astype(float) if widen and c.dtype.kind == "f" else c for c in trace.consts]
+                program = Program(ClosedJaxpr(trace.jaxpr, constants))
+                _with_gradient.lower(on_device(program), [*map(np.zeros, shapes)])
+                return program
     return None
+
+
+@jax.jit
+def _with_gradient(program: Program, point: list[Array]) -> Any:
+    return jax.value_and_grad(lambda point: program(*point).sum())(point)
 
 
 def _check_indices(signature: str, jaxpr: Jaxpr) -> None:
@@ -148,11 +158,6 @@ def _check_indices(signature: str, jaxpr: Jaxpr) -> None:
                     raise InputError(
                         f"{signature} takes index {index:d} of a vector of length {size}; indices start at 0"
                     )
-
-
-def _run(trace: ClosedJaxpr, *arguments: Array) -> Array:
-    (output,) = jaxpr_as_fun(trace)(*(jnp.asarray(argument, float) for argument in arguments))
-    return jnp.asarray(output, float)
 
 
 @contextmanager

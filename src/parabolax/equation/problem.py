@@ -140,7 +140,7 @@ class Problem:
         if self.exact is None:
             return None
         with precision(self.equation.double):
-            value = float(_at_start(self.exact, self.start.copy()))
+            value = float(_at_start(*on_device((self.exact, self.start))))
         return value if np.isfinite(value) else None
 
 

@@ -9,7 +9,7 @@ from jax import Array
 
 from parabolax.equation.problem import Equation, obstacle
 from parabolax.learning.features import TERMINALS, Frame, Inputs, inputs
-from parabolax.runtime import AnyArray, kernel
+from parabolax.runtime import AnyArray, in_blocks, kernel
 
 _DEGREE = 6  # of each coordinate's own curve
 
@@ -104,7 +104,7 @@ def see(equation: Equation, frame: Frame, x: Array) -> Inputs:
 
 @kernel
 def evaluate(equation: Equation, network: Any, x: Array, duration: float) -> Evaluation:
-    return network.at(equation, x, duration)
+    return in_blocks(lambda x: network.at(equation, x, duration), x)
 
 
 @kernel

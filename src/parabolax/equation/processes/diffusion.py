@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,6 +15,7 @@ from parabolax.equation.processes.gaussian import Geometric, OrnsteinUhlenbeck
 from parabolax.equation.processes.general import General
 from parabolax.equation.structure import Degree, degree
 from parabolax.errors import InputError
+from parabolax.runtime import kernel
 
 _MAX_COUPLED = 256  # past this dimension, a dense matrix function for each date costs more than it saves
 _STIFF = 4.0  # a drift that acts this many times within the horizon is stiff
@@ -59,7 +59,7 @@ class _Coefficient:
         self.function: Callable[[Array, Array], Array]
         if self.constant is None:
             traced = Traced(name, given, {"t": (), "x": (d,)})
-            self.shape, self.function = traced.shape, Partial(traced)
+            self.shape, self.function = traced.shape, traced
             self.degree, self.degree_in_time = (degree(traced, [(), (d,)], k) for k in (1, 0))
         else:
             self.shape, self.function = self.constant.shape, Partial(_constant, self.constant)
@@ -99,7 +99,7 @@ def _constant(value: Array, t: Array, x: Array) -> Array:
     return jnp.asarray(value, dtype=float)
 
 
-@jax.jit
+@kernel
 def _call(function: Callable[[Array, Array], Array], x: Array) -> Array:
     return function(jnp.zeros(()), x)
 
