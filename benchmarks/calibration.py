@@ -1,40 +1,114 @@
-"""How often the error bar covers a known answer: python benchmarks/calibration.py [--count 70] [--rtol 1e-3]."""
+"""How often the error bars cover known answers, on drawn problems and trades.
+
+python benchmarks/calibration.py [--count 220] [--families riccati ...] [--method flow --most 3]
+"""
 
 import warnings
+from typing import NamedTuple
 
 import cyclopts
 import jax
+import known_answers
+import known_prices
 import numpy as np
-from known_answers import draw
 
 import parabolax as px
+from parabolax.methods.catalogue import METHODS
+from parabolax.workers import Lost, completed
+
+FAMILIES = {
+    family.__name__: (family, sizes) for family, sizes in (known_answers.FAMILIES | known_prices.FAMILIES).items()
+}
 
 
-def calibrate(*, count: int = 70, first: int = 0, stride: int = 1, rtol: float = 1e-3, max_seconds: float = 60) -> None:
-    """Solve `count` drawn problems, and print a row for each and a summary."""
-    warnings.simplefilter("ignore", px.ToleranceWarning)
-    print(f"{'':4}{'family':18}{'d':>4}{'steps':>6}{'seconds':>8}{'error/value':>12}{'miss/error':>11}{'gradient':>9}")
-    rows = []
-    for number in range(first, first + count * stride, stride):
-        name, (problem, value, gradient) = draw(number)
-        solution = px.solve(problem, rtol=rtol, seed=number, max_seconds=max_seconds)
-        miss = (solution.value - value) / solution.error
-        off = np.linalg.norm(solution.gradient - gradient) / np.linalg.norm(gradient)
-        rows.append((miss, off, solution.seconds, solution.converged))
-        print(
-            f"{number:<4}{name:18}{problem.dimension:4}{solution.steps:6}{solution.seconds:8.1f}"
-            f"{solution.error / abs(value):12.1e}{miss:11.2f}{off:9.2%}",
-            flush=True,
+class Outcome(NamedTuple):
+    family: str
+    dimension: int
+    steps: int
+    seconds: float
+    converged: bool
+    error: float  # this and the miss are shares of the tolerance
+    miss: float
+    derivatives: dict[str, tuple[float, float]]  # the true and the reported error of each, against its length
+
+    def line(self) -> str:
+        derivatives = (f"{name} {off:.2%} ({reported:.2%})" for name, (off, reported) in self.derivatives.items())
+        return (
+            f"{self.family:18}{self.dimension:4}{self.steps:6}{self.seconds:8.1f}{self.error:7.2f}"
+            f"{self.miss / self.error:7.2f}  {', '.join(derivatives)}"
         )
+
+
+def attempt(number: int, name: str, most: int, method: str | None, max_seconds: float) -> Outcome:
+    """One drawn case, at the default tolerance."""
+    warnings.simplefilter("ignore", px.ToleranceWarning)
+    if number % 25 == 0:
         jax.clear_caches()
-    misses, offs, seconds, converged = np.array(rows).T
-    print(f"covered {np.sum(abs(misses) <= 1)} of {count}; worst miss {abs(misses).max():.2f} errors")
-    print(
-        f"root-mean-square miss {np.sqrt(np.mean(misses**2)):.2f} errors; {converged.sum():.0f} reached the tolerance"
+    (family, sizes), random = FAMILIES[name], np.random.default_rng(number)
+    d = int(random.choice([size for size in sizes if size <= most]))
+    options = {"method": method and METHODS[method](), "seed": number, "max_seconds": max_seconds}
+    if family in known_answers.FAMILIES:
+        known = family(random, d)
+        result = px.solve(known.problem, **options)
+    else:
+        option, model, known = family(random, d)
+        result = px.price(option, model, **options)
+    derivatives = {}
+    for kind in "gradient", "delta", "gamma", "vega":
+        if (exact := getattr(known, kind, None)) is not None and (found := getattr(result, kind)) is not None:
+            errors = np.linalg.norm([found - exact, getattr(result, f"{kind}_error")], axis=1)
+            derivatives[kind] = tuple(errors / (np.linalg.norm(exact) + 1e-9))
+    error = result.error + 1e-6 * abs(known.value)  # the reference has an error too
+    shares = error / result.tolerance, (result.value - known.value) / result.tolerance
+    return Outcome(name, d, result.steps, result.seconds, result.converged, *shares, derivatives)
+
+
+def summary(name: str, outcomes: list[Outcome]) -> str:
+    seconds, converged, errors, misses = np.array([each[3:7] for each in outcomes]).T
+    cells = (
+        f"{np.sum(abs(misses) <= errors)} of {len(outcomes)}",
+        f"{abs(misses / errors).max():.2f}",
+        f"{np.median(errors) / np.sqrt(np.mean(misses**2)):.1f}",
+        f"{converged.sum():.0f}",
+        f"{np.median(seconds):.0f}",
     )
-    print(f"gradient: median {np.median(offs):.2%}, worst {offs.max():.2%}, {np.sum(offs <= 0.01)} within 1%")
-    print(f"seconds: median {np.median(seconds):.1f}, most {seconds.max():.1f}")
+    return f"| {name} | {' | '.join(cells)} |"
+
+
+def calibrate(
+    *,
+    count: int = 220,
+    first: int = 0,
+    families: list[str] | None = None,
+    most: int = 100,
+    method: str | None = None,
+    max_seconds: float = 30,
+    workers: int | None = None,
+) -> None:
+    """Solve `count` cases of at most `most` dimensions, from the families in turn. Print each, then two tables."""
+    names = families or list(FAMILIES)
+    tasks = [(k, names[k % len(names)], most, method, max_seconds) for k in range(first, first + count)]
+    print(f"{'':5}{'family':18}{'d':>4}{'steps':>6}{'seconds':>8}{'error':>7}{'miss':>7}  true (reported) errors")
+    outcomes = []
+    for k, outcome in completed(attempt, tasks, workers):
+        lost = isinstance(outcome, Lost)
+        print(f"{first + k:<5}{f'{tasks[k][1]}: {outcome}' if lost else outcome.line()}", flush=True)
+        outcomes += [] if lost else [outcome]
+
+    print(
+        "\n| family | covered | worst miss | median bar / RMS error | converged | median seconds |\n" + "|---" * 6 + "|"
+    )
+    for name in names:
+        if own := [each for each in outcomes if each.family == name]:
+            print(summary(name, own))
+    print(summary("all", outcomes), f"\n\n{count - len(outcomes)} gave no result\n")
+    print("| derivative | median error | within 1% | within its reported error |\n" + "|---" * 4 + "|")
+    for kind in "gradient", "delta", "gamma", "vega":
+        if found := [each.derivatives[kind] for each in outcomes if kind in each.derivatives]:
+            off, reported = np.transpose(found)
+            covered = np.sum(off <= reported + 1e-3)  # the references are differences, good to about that
+            print(f"| {kind} | {np.median(off):.2%} | {np.sum(off <= 0.01)} of {len(off)} | {covered} |")
 
 
 if __name__ == "__main__":
-    cyclopts.run(calibrate)
+    cyclopts.App(default_command=calibrate, default_parameter=cyclopts.Parameter(consume_multiple=True))()

@@ -165,7 +165,7 @@ def bond(random: np.random.Generator, d: int) -> Known:
 
 # Each family, with the dimensions that it is drawn in.
 FAMILIES = {
-    manufactured: (1, 2, 5, 10, 30),
+    manufactured: (1, 2, 5, 10, 20),
     smooth_cole_hopf: (1, 3, 10, 30, 100),
     kinked_cole_hopf: (1, 3, 10, 30, 100),
     jump_cole_hopf: (1, 3, 10, 30),
@@ -173,10 +173,3 @@ FAMILIES = {
     geometric_basket: (1, 3, 10, 30, 100),
     bond: (1, 2, 5, 10),
 }
-
-
-def draw(number: int) -> tuple[str, Known]:
-    """The families in turn."""
-    family, dimensions = list(FAMILIES.items())[number % len(FAMILIES)]
-    random = np.random.default_rng(number)
-    return family.__name__, family(random, int(random.choice(dimensions)))

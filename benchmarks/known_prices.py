@@ -1,9 +1,9 @@
 """Prices and Greeks found without the solver, and seeded trades that have them. The tests use them too."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from known_surfaces import square_root_call
 from scipy import signal, special
 
 import parabolax as px
@@ -13,7 +13,7 @@ class Known(NamedTuple):
     value: float
     delta: np.ndarray
     gamma: np.ndarray
-    vega: np.ndarray
+    vega: np.ndarray | None
 
 
 def one_asset(option: px.Option, spot: float, volatility: float, rate: float, dividend: float) -> np.ndarray:
@@ -95,16 +95,12 @@ def lifted_call(model: px.LiftedHeston, strike: float, maturity: float, steps: i
     return model.spot - (model.spot * strike) ** 0.5 / np.pi * (weights * limit * (nodes + 1) / 2) @ integrand
 
 
-def draw(number: int) -> tuple[px.Option, px.BlackScholes, Callable[[], Known]]:
-    """An option on a geometric mean, of each exercise and payoff in turn."""
-    random = np.random.default_rng(number)
-    exercise = ("european", "bermudan", "american")[number % 3]
-    payoff = ("put", "call", "digital-put", "put", "digital-call")[number % 5]
-    d, maturity, scale = (
-        int(random.choice([1, 1, 3, 10, 30])),
-        10 ** random.uniform(-1.3, 0.6),
-        10 ** random.uniform(-3, 4),
-    )
+Drawn = tuple[px.Option, px.BlackScholes | px.Heston, Known]
+
+
+def _on_geometric_mean(random: np.random.Generator, d: int, exercise: str) -> Drawn:
+    payoff = str(random.choice(["put", "call", "digital-put", "digital-call"], p=[0.45, 0.25, 0.15, 0.15]))
+    maturity, scale = 10 ** random.uniform(-1.3, 0.6), 10 ** random.uniform(-3, 4)
     model = px.BlackScholes(
         spot=scale * random.uniform(0.9, 1.1, d),
         volatility=random.uniform(0.1, 0.6, d),
@@ -116,4 +112,34 @@ def draw(number: int) -> tuple[px.Option, px.BlackScholes, Callable[[], Known]]:
     moneyness = random.uniform(0.3, 1.2) if "digital" in payoff else random.uniform(-0.8, 1.2)
     strike = np.exp(np.log(model.spots).mean() + (1 if "call" in payoff else -1) * moneyness * 0.25 * maturity**0.5)
     option = px.Option(payoff, on="geometric-mean", strike=strike, maturity=maturity, exercise=exercise, dates=dates)
-    return option, model, lambda: geometric(option, model)
+    return option, model, geometric(option, model)
+
+
+def european(random: np.random.Generator, d: int) -> Drawn:
+    return _on_geometric_mean(random, d, "european")
+
+
+def bermudan(random: np.random.Generator, d: int) -> Drawn:
+    return _on_geometric_mean(random, d, "bermudan")
+
+
+def american(random: np.random.Generator, d: int) -> Drawn:
+    return _on_geometric_mean(random, d, "american")
+
+
+def heston(random: np.random.Generator, d: int) -> Drawn:
+    """A call, often against Feller's condition. With no dividend, the right to exercise early is worth nothing."""
+    spot, maturity, (v0, theta) = 10 ** random.uniform(-3, 4), random.uniform(0.3, 3), random.uniform(0.03, 0.15, 2)
+    kappa, xi, rho = 10 ** random.uniform(-0.3, 0.8), random.uniform(0.1, 0.9), random.uniform(-0.9, 0.3)
+    model = px.Heston(spot=spot, rate=random.uniform(0, 0.08), v0=v0, kappa=kappa, theta=theta, xi=xi, rho=rho)
+    strike = spot * np.exp(random.uniform(-0.2, 0.3) * maturity**0.5)
+    early = {"exercise": "bermudan", "dates": int(random.integers(2, 6))} if random.uniform() < 0.6 else {}
+    states = np.column_stack([spot * np.array([0.998, 1, 1.002]), np.full(3, v0)])
+    low, value, high = square_root_call(model, strike, maturity, 0, states)
+    delta, gamma = (high - low) / (0.004 * spot), (high - 2 * value + low) / (0.002 * spot) ** 2
+    known = Known(value, np.array([delta]), np.array([gamma]), None)
+    return px.Option("call", strike=strike, maturity=maturity, **early), model, known
+
+
+# Each family, with the numbers of assets that it is drawn with.
+FAMILIES = {european: (1, 3, 10, 30, 100), bermudan: (1, 3, 10, 30, 100), american: (1, 1, 3, 10, 30), heston: (1,)}

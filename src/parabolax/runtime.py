@@ -68,8 +68,11 @@ def is_double() -> bool:
     return jax.dtypes.canonicalize_dtype(float) == np.float64
 
 
-def kernel(function: Callable[..., T], **options: Any) -> Callable[..., T]:
-    """`jax.jit` with quick compilation, and with full-precision matrix products: a GPU's own are too coarse."""
+def kernel(function: Callable[..., T], *, patient: bool = False, **options: Any) -> Callable[..., T]:
+    """`jax.jit` with full-precision matrix products: a GPU's default ones are too coarse for an error bar.
+
+    It compiles in haste unless `patient`, which suits a loop that runs for much longer than it compiles.
+    """
 
     def exact(*arguments: Any, **keywords: Any) -> T:
         outside = _tracing.set(True)
@@ -81,17 +84,21 @@ def kernel(function: Callable[..., T], **options: Any) -> Callable[..., T]:
 
     @cache
     def jitted(inner: bool) -> Callable[..., T]:
-        return jax.jit(exact, compiler_options=None if inner else _compiler_options(), **options)
+        return jax.jit(exact, compiler_options=None if inner or patient else _hasty_options(), **options)
 
     exact.__name__ = function.__name__
     return wraps(function)(lambda *arguments, **keywords: jitted(_tracing.get())(*arguments, **keywords))
 
 
-def _compiler_options() -> dict[str, Any]:
+def _hasty_options() -> dict[str, Any]:
     """They cut compilation by half or more. XLA refuses one that it does not know, so newer versions get none."""
     if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 13):
         return {}
-    options = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1, "xla_cpu_prefer_vector_width": 512}
+    options = {
+        "xla_backend_optimization_level": 1,
+        "xla_cpu_parallel_codegen_split_count": 1,
+        "xla_cpu_prefer_vector_width": 512,
+    }
     return options | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
 
 

@@ -63,7 +63,8 @@ class Program(eqx.Module):
 
         def find(operand: Any, *, fixed: bool = False) -> _Fixed | _Slot:
             if isinstance(operand, Literal):
-                return constant(np.asarray(operand.val, operand.aval.dtype), fixed=fixed)
+                with np.errstate(over="ignore"):
+                    return constant(np.asarray(operand.val, operand.aval.dtype), fixed=fixed)
             return known[operand]
 
         results = [variable for step in jaxpr.eqns for variable in step.outvars]

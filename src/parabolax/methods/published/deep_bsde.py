@@ -105,7 +105,7 @@ class _Check(NamedTuple):
     loss: Array
 
 
-@partial(kernel, static_argnums=0)
+@partial(kernel, patient=True, static_argnums=0)
 def _train(
     scheme: DeepBSDE, shot: _Shot, state: tuple[Any, Any], noise: Array, iterations: int, rates: tuple[float, float]
 ) -> tuple[tuple[Any, Any], _Check]:

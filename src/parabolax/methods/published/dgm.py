@@ -55,7 +55,7 @@ def residual(equation: Equation, u: Callable[[Array], Array], t: Array, x: Array
     return generated + equation.driver(t, x, y, jax.vmap(lambda noise: jax.jvp(u, (point,), (noise,))[1])(sigma.T))
 
 
-@partial(kernel, static_argnums=0)
+@partial(kernel, patient=True, static_argnums=0)
 def _minimise(
     batch: int, equation: Equation, box: Box, network: Normalised, *training: Any
 ) -> tuple[Normalised, Any, Array]:

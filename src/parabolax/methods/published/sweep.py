@@ -81,7 +81,7 @@ class _Check(NamedTuple):
     z: Array  # there; or for a scheme without one, the regression of its residual on the noise
 
 
-@partial(kernel, static_argnums=0)
+@partial(kernel, patient=True, static_argnums=0)
 def _train(
     scheme: Scheme,
     date: _Date,
