@@ -143,6 +143,20 @@ def test_a_misspelt_column_is_refused(tmp_path):
         rows(written(tmp_path, [HEADER.replace("quantity", "Quantiy"), TRADES[1]]))
 
 
+@pytest.mark.parametrize("title", ["Position", "Notional"])
+def test_a_quantity_under_another_name_is_not_taken_as_one(title, tmp_path):
+    with pytest.raises(px.InputError, match=f"numbers under '{title}', and no column quantity"):
+        rows(written(tmp_path, [HEADER.replace("quantity", title), TRADES[1]]))
+    assert rows(written(tmp_path, [f"{HEADER},{title}", f"{TRADES[1]},5000"]))[0].quantity == 10
+
+
+def test_a_sale_needs_a_negative_quantity(tmp_path):
+    trades = [f"{HEADER},Side", f"{TRADES[1]},Sell", f"{TRADES[2]},SELL", f"{calls(1)[1]},Buy"]
+    wrong, *right = rows(written(tmp_path, trades))
+    assert "line 2, column Side: a short position needs a negative quantity" in wrong.fault
+    assert [each.quantity for each in right] == [-2, 1]
+
+
 def test_prices_totals_and_the_exit_status(tmp_path, capsys):
     trades = [*TRADES[:2], "=1+1,Café,call,,,110,2,,,-4", "bad,Café,call,,,x,1,,,1"]
     paths, out = written(tmp_path, trades), tmp_path / "out"

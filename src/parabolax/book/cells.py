@@ -15,8 +15,15 @@ class Located(InputError):
 
 
 class Cells:
-    def __init__(self, path: Path, needed: Sequence[str], numeric: Collection[str], aliases: Mapping[str, str]) -> None:
-        self.table = table.read(path, needed, aliases)
+    def __init__(
+        self,
+        path: Path,
+        needed: Sequence[str],
+        numeric: Collection[str],
+        aliases: Mapping[str, str],
+        optional: Sequence[str] = (),
+    ) -> None:
+        self.table = table.read(path, needed, aliases, optional)
         columns = (self.table.column(name) for name in numeric)
         self._numerals = Numerals((cell for column in columns for cell in column), usual_marks(self.table.separator))
 

@@ -5,9 +5,12 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from parabolax.book.cells import Cells
 from parabolax.book.market import Market
 from parabolax.errors import InputError
+from parabolax.files.numerals import as_number
 from parabolax.files.table import key
 from parabolax.finance import inputs
 from parabolax.finance.models import BlackScholes
@@ -16,6 +19,7 @@ from parabolax.finance.option import Option
 _NEEDED = "id", "underlyings", "payoff", "maturity", "exercise"
 _OPTIONAL = "strike", "on", "weights", "dates", "quantity", "rate"
 _NUMBERS = "strike", "maturity", "quantity", "rate"
+_BOUGHT, _SOLD = ("buy", "bought", "long", "b", "l"), ("sell", "sold", "short", "s")
 _ALIASES = {"trade id": "id", "underlying": "underlyings", "style": "exercise", "qty": "quantity", "weight": "weights"}
 
 
@@ -30,13 +34,13 @@ class Row(NamedTuple):
 
 def read_trades(path: Path, market: Market, rate: float | None) -> list[Row]:
     """`rate` is for the rows that have none."""
-    cells = Cells(path, _NEEDED, _NUMBERS, _ALIASES)
+    cells = Cells(path, _NEEDED, _NUMBERS, _ALIASES, _OPTIONAL)
     _check_header(cells)
     if rate is not None:
         inputs.curve("rate", inputs.number("rate", rate), inputs.MAX_RATE, by_asset=False)
     elif not cells.table.has("rate"):
         raise InputError(f"{path} has no column rate, and no rate is given for the whole book")
-    rows, lines = [], {}
+    rows, lines, sales = [], {}, _sales(cells)
     for k, line in enumerate(cells.table.lines):
         row = Row(cells.text(k, "id"), line, _underlyings(cells.text(k, "underlyings"), market))
         try:
@@ -46,6 +50,8 @@ def read_trades(path: Path, market: Market, rate: float | None) -> list[Row]:
                     raise InputError(f"{row.id!r:.40} is on line {lines[row.id]} too" if row.id else "it is empty")
             terms = _terms(cells, k, row.underlyings, market, rate)
             quantity = cells.number(k, "quantity") if cells.table.has("quantity") else 1.0
+            if k in sales and quantity > 0:
+                raise InputError(f"{cells.table.where(k, sales[k])}: a short position needs a negative quantity")
             rows.append(row._replace(quantity=quantity, terms=terms))
         except InputError as error:
             rows.append(row._replace(fault=str(error)))
@@ -53,15 +59,35 @@ def read_trades(path: Path, market: Market, rate: float | None) -> list[Row]:
 
 
 def _check_header(cells: Cells) -> None:
-    """Other columns are ignored, so a misspelt one would change prices in silence."""
+    """Other columns are ignored, so one that was meant for us would change the results in silence."""
     found = cells.table
     absent = [name for name in _OPTIONAL if not found.has(name)]
-    for title, written in zip(found.header, found.keys, strict=True):
-        if written in _OPTIONAL and found.keys.count(written) > 1:
-            raise InputError(f"{found.path} has two columns named {written}")
+    for title, written in _other_columns(cells):
         meant = difflib.get_close_matches(re.sub(r"\(.*\)", "", written), absent, n=1, cutoff=0.8)
-        if meant and written not in (*_NEEDED, *_OPTIONAL, "date"):
+        if meant and written != "date":
             raise InputError(f"{found.path} has a column {title!r:.40}; name it '{meant[0]}', or something unlike that")
+        filled = [cell for cell in found.column(written) if cell.strip()]
+        if "quantity" in absent and written and 2 * np.isfinite([*map(as_number, filled)]).sum() > len(filled):
+            raise InputError(
+                f"{found.path} has numbers under {title!r:.40}, and no column quantity; "
+                "name that one 'quantity' if it is the number of units held, or else add one"
+            )
+
+
+def _other_columns(cells: Cells) -> list[tuple[str, str]]:
+    """Each title as written, and as compared."""
+    titles = zip(cells.table.header, cells.table.keys, strict=True)
+    return [(title, written) for title, written in titles if written not in (*_NEEDED, *_OPTIONAL)]
+
+
+def _sales(cells: Cells) -> dict[int, str]:
+    """The rows that a column of buys and sells marks as sold, each with that column."""
+    sales = {}
+    for _, name in _other_columns(cells):
+        words = [*map(key, cells.table.column(name))]
+        if {*words} <= {"", *_BOUGHT, *_SOLD}:
+            sales |= {k: name for k, word in enumerate(words) if word in _SOLD}
+    return sales
 
 
 def _underlyings(text: str, market: Market) -> list[str]:

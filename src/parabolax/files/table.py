@@ -62,7 +62,9 @@ class Table:
         return values
 
 
-def read(path: Path, names: Sequence[str], aliases: Mapping[str, str] | None = None) -> Table:
+def read(
+    path: Path, names: Sequence[str], aliases: Mapping[str, str] | None = None, optional: Sequence[str] = ()
+) -> Table:
     """The table whose header has these names, in any order or letter case, and perhaps others."""
     known = {key(alias): key(name) for alias, name in (aliases or {}).items()}
 
@@ -72,7 +74,7 @@ def read(path: Path, names: Sequence[str], aliases: Mapping[str, str] | None = N
 
     sheet, skipped, header = _find_header(path, names, keys_of)
     keys, width = keys_of(header), len(header)
-    if twice := [name for name in (*names, *known.values()) if keys.count(key(name)) > 1]:
+    if twice := [name for name in (*names, *optional) if keys.count(key(name)) > 1]:
         raise InputError(f"{path} has two columns named {twice[0]}")
     cells, lines, overlong = [], array("q"), {}
     try:
