@@ -1,5 +1,10 @@
 """The largest input that is accepted. Anything past these is refused before any work."""
 
+from numbers import Integral
+from typing import Any
+
+from parabolax.errors import InputError
+
 MAX_DIMENSION = 10_000
 MAX_REGION_DIMENSION = 32  # for the methods that solve over a whole region
 MAX_STEPS = 4096
@@ -12,3 +17,11 @@ MAX_FORMULA_VALUES = 4_000_000  # numbers in one vector or matrix
 MAX_DEFINITIONS = 500  # entries under [let]
 MAX_PROBLEM_BYTES = 20_000_000
 MAX_TABLE_BYTES = 500_000_000
+MAX_BATCH = 100_000  # points in an iteration of a published method
+
+
+def whole_number(name: str, given: Any, least: int = 1, most: int | None = None) -> int:
+    if isinstance(given, Integral) and not isinstance(given, bool) and least <= int(given) <= (most or int(given)):
+        return int(given)
+    span = f" from {least} to {most:,}" if most else f", {least} or more"
+    raise InputError(f"{name} must be a whole number{span}; got {given!r:.40}")

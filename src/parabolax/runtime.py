@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -51,6 +51,11 @@ def on_device(tree: Any) -> Any:
     # Copies, because JAX remembers a NumPy array in the precision it first saw.
     with np.errstate(over="ignore"):
         return jax.device_put(jax.tree.map(lambda leaf: np.array(leaf, dtype), tree))
+
+
+def stack(trees: Sequence[Any]) -> Any:
+    """One tree, whose arrays have a row from each of these."""
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *trees)
 
 
 def parallel(function: Callable[..., T], *arguments: Iterable) -> list[T]:

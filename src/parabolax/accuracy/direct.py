@@ -6,7 +6,6 @@ from functools import partial
 from operator import call
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from parabolax.accuracy import extrapolation
@@ -15,9 +14,8 @@ from parabolax.accuracy.goal import Estimate, Job
 from parabolax.accuracy.rarity import rarity
 from parabolax.accuracy.sobol import Aim, Sobol
 from parabolax.equation.grid import Grid, knots_of
-from parabolax.equation.problem import Problem, require_finite, terminal
+from parabolax.equation.problem import Problem, require_finite, terminal, terminal_switches
 from parabolax.equation.roughness import Roughness, roughness_of
-from parabolax.equation.smoothing import switches
 from parabolax.limits import MAX_STEPS
 from parabolax.runtime import parallel
 
@@ -115,7 +113,7 @@ class _Run:
 
     def widths(self) -> np.ndarray:
         """A slight blur for each switch on a single number. Blurring a maximum of many would shift it."""
-        gaps = jax.vmap(partial(switches, self.sobol.equation.terminal))(jax.device_put(self.ends))
+        gaps = terminal_switches(self.sobol.equation, self.ends)
         return np.array([_BLUR * np.subtract(*np.nanquantile(gap, [0.7, 0.3])) * (gap.ndim == 1) for gap in gaps])
 
     def has_jumps(self) -> bool:

@@ -17,7 +17,7 @@ from parabolax.equation.problem import Equation
 from parabolax.equation.processes.base import Transition
 from parabolax.equation.smoothing import blurred
 from parabolax.errors import InputError
-from parabolax.runtime import Budget, Seed, kernel, on_device
+from parabolax.runtime import Budget, Seed, kernel, on_device, stack
 
 _BITS = 30
 
@@ -44,7 +44,7 @@ class Sobol:
         self.size = 2 ** int(np.clip(np.log2(min(2**17 / self.width, 2**15 / d)), 7, 12))
         self.paths = 4 * GROUPS * self.size  # in a batch for derivatives
         self.first = self._next()
-        self._steps = [jax.tree.map(lambda *steps: jnp.stack(steps), *grid.every(k).transitions) for k in strides]
+        self._steps = [on_device(stack(grid.every(k).transitions)) for k in strides]
         self._components = on_device(_components(np.diff(grid.times)))
         self._costs = [
             grid.steps

@@ -1,7 +1,6 @@
 """The entry point for books."""
 
 import hashlib
-import json
 from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import replace
@@ -17,6 +16,7 @@ from parabolax.book.market import Market
 from parabolax.book.results import Book, Priced
 from parabolax.book.trades import Row, read_trades
 from parabolax.errors import InputError, SolverError
+from parabolax.files.numerals import to_json
 from parabolax.files.trade_file import as_tables
 from parabolax.finance.models import Model
 from parabolax.finance.option import Option
@@ -26,6 +26,7 @@ from parabolax.finance.trade import Trade
 from parabolax.solving.entry import new_job
 from parabolax.workers import Lost, Workers, completed
 
+_VERSION = version("parabolax")
 _GREEK_WORK = 1 / 3  # of what a lone price gives them; their noise averages out in a book's totals
 _FORMULAS = 24  # whose compiled code a worker holds at once
 _formulas_met: set[Any] = set()
@@ -109,8 +110,8 @@ def _turn(row: Row) -> tuple:
 
 def _digest(name: str, terms: tuple[Option, Model], settings: _Settings) -> str:
     """Of all that a result depends on."""
-    described = version("parabolax"), name, as_tables(*terms), settings
-    return hashlib.sha256(json.dumps(described, default=lambda array: np.asarray(array).tolist()).encode()).hexdigest()
+    described = _VERSION, name, as_tables(*terms), settings
+    return hashlib.sha256(to_json(described).encode()).hexdigest()
 
 
 def _outcome(name: str, terms: tuple[Option, Model], settings: _Settings) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """What a solve shows: its progress, and its result as text or JSON."""
 
-import json
 import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+
+from parabolax.files.numerals import to_json
 
 if TYPE_CHECKING:
     from parabolax.finance.quote import Quote
@@ -47,7 +48,7 @@ def as_json(result: "Solution | Quote") -> str:
         }
     if (exact := result.problem.exact_value()) is not None:
         found["exact"] = exact
-    return json.dumps(found, default=lambda array: array.tolist())
+    return to_json(found)
 
 
 def as_text(result: "Solution | Quote") -> str:

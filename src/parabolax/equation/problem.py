@@ -13,6 +13,7 @@ from jax import Array
 from parabolax.equation.functions import describe, in_working_coordinates, numbers, scalar_function
 from parabolax.equation.processes.base import Process, times
 from parabolax.equation.processes.diffusion import Diffusion
+from parabolax.equation.smoothing import switches
 from parabolax.equation.structure import Degree, degree
 from parabolax.errors import InputError
 from parabolax.limits import MAX_DATES, MAX_DIMENSION
@@ -193,6 +194,11 @@ def _at_start(function: Callable, start: Array) -> Array:
 @kernel
 def terminal(equation: Equation, x: Array) -> tuple[Array, Array]:
     return _with_gradient(equation.terminal, x)
+
+
+@kernel
+def terminal_switches(equation: Equation, x: Array) -> list[Array]:
+    return jax.vmap(lambda x: switches(equation.terminal, x))(x)
 
 
 @kernel

@@ -14,14 +14,14 @@ from parabolax.learning.gated import GATED, Gates
 from parabolax.learning.network import Hidden, Network, Whitening
 from parabolax.learning.perceptron import ACTIVATIONS, Layers, Normalisation, Normalised
 from parabolax.learning.radial import Fronts, Radial, Units, Window
-from parabolax.runtime import on_device, precision
+from parabolax.runtime import on_device, precision, stack
 
 
 def as_arrays(fit: Fit) -> dict[str, Any]:
     if isinstance(first := fit.networks[0], Radial):
-        frame, heads = _stacked([(each.frame, each.heads) for each in fit.networks])
+        frame, heads = stack([(each.frame, each.heads) for each in fit.networks])
         return {"heads": heads} | _named(frame, first.fronts, first.units, fit.region)
-    stacked = _stacked(fit.networks)
+    stacked = stack(fit.networks)
     if isinstance(stacked, Network):
         return {"heads": stacked.heads} | _named(stacked.frame, stacked.hidden, fit.networks[0].whitening, fit.region)
     layers = stacked.parameters
@@ -67,10 +67,6 @@ def _published(arrays: dict[str, Any], dates: range) -> list[Any]:
         (Gates if activation == GATED else Layers)(weights, biases, activation), eqx.is_inexact_array
     )
     return _rows(Normalised(_part(Normalisation, arrays), *layers), dates)
-
-
-def _stacked(dates: list[Any]) -> Any:
-    return jax.tree.map(lambda *arrays: np.stack(arrays), *dates)
 
 
 def _rows(stacked: Any, dates: range) -> list[Any]:

@@ -1,8 +1,10 @@
-"""Numbers as people write them, read without guessing."""
+"""Numbers in text: read as people write them, without guessing, and written as JSON."""
 
+import json
 import math
 import re
 from collections.abc import Iterable
+from typing import Any
 
 from parabolax.errors import InputError
 
@@ -46,6 +48,11 @@ def as_number(cell: str) -> float:
         return float(text[:-1].strip() + "e-2") if text.endswith("%") else float(text)
     except ValueError:
         return math.nan
+
+
+def to_json(value: Any) -> str:
+    """Arrays become lists."""
+    return json.dumps(value, default=lambda array: array.tolist())
 
 
 def _plain(cell: str) -> str:

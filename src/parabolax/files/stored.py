@@ -16,6 +16,7 @@ from parabolax.equation.processes.base import Transition
 from parabolax.errors import InputError
 from parabolax.files import fits, problem_file, trade_file
 from parabolax.files.atomic import replacing
+from parabolax.files.numerals import to_json
 from parabolax.files.problems import build
 from parabolax.finance.option import Option
 from parabolax.finance.quote import GREEKS, Quote
@@ -45,7 +46,7 @@ def save(result: Solution | Quote, path: str | Path) -> None:
             "spread": result.trade.spread,
         }
         arrays |= {name: getattr(result, name) for name in GREEKS}
-    arrays["header"] = json.dumps(header, default=lambda array: np.asarray(array).tolist())
+    arrays["header"] = to_json(header)
     arrays |= {"tilt": surface.tilt, "start": problem.start, "times": surface.times, "floors": surface.floors}
     spread = np.asarray(fit.networks[0].frame.scale) if fit else 0.1
     arrays["probes"] = surface.equation.start + spread * np.random.default_rng(0).normal(

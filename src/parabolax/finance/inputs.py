@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,12 +22,6 @@ def number(name: str, given: Any, low: float = -np.inf, high: float = np.inf) ->
         expected = f"at least {low:g}" if high == np.inf else f"from {low:g} to {high:g}"
         raise InputError(f"{name} must be {expected}; got {value:g}")
     return float(value)
-
-
-def count(name: str, given: Any, limit: int) -> int:
-    if isinstance(given, bool) or not isinstance(given, Integral) or not 1 <= int(given) <= limit:
-        raise InputError(f"{name} must be a whole number from 1 to {limit:,}; got {given!r:.40}")
-    return int(given)
 
 
 def vector(name: str, given: Any) -> np.ndarray:

@@ -16,7 +16,7 @@ from parabolax.equation.processes.square_root import HestonProcess, LiftedProces
 from parabolax.errors import InputError
 from parabolax.finance import inputs
 from parabolax.finance.inputs import MAX_RATE, MAX_VOLATILITY, Curve
-from parabolax.limits import MAX_ASSETS, MAX_FACTORS
+from parabolax.limits import MAX_ASSETS, MAX_FACTORS, whole_number
 
 _FEW_PIECES = 32  # up to this many, a change in a rate is worth a date of its own
 
@@ -108,8 +108,10 @@ class BlackScholes(Model):
         }
         lengths = {name: len(values) if values.ndim else None for name, values in lists.items()}
         lengths["names"] = None if (names := inputs.labels(self.names)) is None else len(names)
-        assets = None if self.assets is None else inputs.count("assets", self.assets, MAX_ASSETS)
-        return spot * np.ones(inputs.count("assets", inputs.common_length({"assets": assets} | lengths), MAX_ASSETS))
+        assets = None if self.assets is None else whole_number("assets", self.assets, most=MAX_ASSETS)
+        return spot * np.ones(
+            whole_number("assets", inputs.common_length({"assets": assets} | lengths), most=MAX_ASSETS)
+        )
 
     @property
     def columns(self) -> list[str]:
@@ -215,7 +217,7 @@ class LiftedHeston(Heston):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        inputs.count("factors", self.factors, MAX_FACTORS)
+        whole_number("factors", self.factors, most=MAX_FACTORS)
         if not 0 <= inputs.number("hurst", self.hurst) < 0.5:
             raise InputError(f"hurst must be from 0 to below 0.5, where the model is Heston's; got {self.hurst:g}")
         if not 0 < math.log(max(inputs.number("ratio", self.ratio), 1)) * self.factors < 40:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,6 +14,7 @@ from jax import Array
 from parabolax.equation.problem import Equation
 from parabolax.errors import InputError
 from parabolax.learning.network import Evaluation
+from parabolax.limits import whole_number
 from parabolax.runtime import AnyArray, Seed, on_device
 
 ACTIVATIONS = ("tanh", "sigmoid", "relu", "elu", "silu", "softplus")
@@ -53,8 +53,8 @@ class Perceptron:
 
 
 def require_sizes(layers: int, width: int) -> None:
-    if not all(isinstance(size, Integral) and size > 0 for size in (layers, width)):
-        raise InputError(f"layers and width must be whole numbers above zero; got {layers!r} and {width!r}")
+    whole_number("layers", layers)
+    whole_number("width", width)
 
 
 class Normalisation(NamedTuple):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, TypeVar
 
 import jax
@@ -13,6 +13,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from parabolax.errors import InputError
+from parabolax.limits import whole_number
 
 Parameters = TypeVar("Parameters")
 
@@ -65,8 +66,7 @@ class Schedule:
 
     def __post_init__(self) -> None:
         for name in ("iterations", "patience", "check"):
-            if not isinstance(count := getattr(self, name), Integral) or count < 1:
-                raise InputError(f"{name} must be a whole number, 1 or more; got {count!r}")
+            whole_number(name, getattr(self, name))
         if not (isinstance(self.rate, Real) and 0 < self.rate < math.inf):
             raise InputError(f"rate must be a number above zero; got {self.rate!r}")
 

@@ -1,12 +1,10 @@
 """What every method has."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 from parabolax.equation.territory import DEVIATIONS, checked_region
-from parabolax.errors import InputError
-from parabolax.limits import MAX_STEPS
+from parabolax.limits import MAX_STEPS, whole_number
 
 
 class Supports(NamedTuple):
@@ -26,8 +24,8 @@ class Method:
     steps: int | None = None
 
     def __post_init__(self) -> None:
-        if self.steps is not None and not (isinstance(self.steps, Integral) and 1 <= self.steps <= MAX_STEPS):
-            raise InputError(f"steps must be a whole number from 1 to {MAX_STEPS}; got {self.steps!r}")
+        if self.steps is not None:
+            whole_number("steps", self.steps, most=MAX_STEPS)
 
 
 @dataclass(frozen=True)

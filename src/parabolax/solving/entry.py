@@ -1,13 +1,13 @@
 """The entry point."""
 
 from dataclasses import replace
-from numbers import Integral
 
 from parabolax.accuracy.derivatives import Measured
 from parabolax.accuracy.goal import Job, Progress, Tolerance
 from parabolax.equation.functions import numbers
 from parabolax.equation.problem import Problem
 from parabolax.errors import InputError
+from parabolax.limits import whole_number
 from parabolax.methods.backward import Backward
 from parabolax.methods.catalogue import require_fit
 from parabolax.methods.flow import Flow
@@ -55,15 +55,14 @@ def solve(
 def new_job(
     rtol: float | None, atol: float | None, seed: int, max_seconds: float | None, progress: Progress | None
 ) -> Job:
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"seed must be a whole number, zero or more; got {seed!r}")
+    seed = whole_number("seed", seed, 0)
     tolerance = _DEFAULT
     if rtol is not None or atol is not None:
         tolerance = Tolerance(_amount("rtol", rtol or 0), _amount("atol", atol or 0))
         if not any(tolerance):
             raise InputError("rtol or atol must be above zero")
     budget = Budget(_WORK, None if max_seconds is None else _amount("max_seconds", max_seconds))
-    return Job(tolerance, budget, Seed((int(seed),)), progress or (lambda stage, done: None))
+    return Job(tolerance, budget, Seed((seed,)), progress or (lambda stage, done: None))
 
 
 def solved(

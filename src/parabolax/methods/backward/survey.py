@@ -8,14 +8,13 @@ from jax import Array
 
 from parabolax.equation.grid import Grid
 from parabolax.equation.paths import advance, draw
-from parabolax.equation.problem import Equation, linearise, obstacle, require_finite, terminal
+from parabolax.equation.problem import Equation, linearise, obstacle, require_finite, terminal, terminal_switches
 from parabolax.equation.processes.base import Transition
 from parabolax.equation.roughness import Roughness, roughness_of
-from parabolax.equation.smoothing import switches
 from parabolax.errors import Diverged
 from parabolax.learning.features import TERMINALS, Frame
 from parabolax.learning.network import Whitening, see
-from parabolax.runtime import Seed, kernel, on_device
+from parabolax.runtime import Seed, on_device
 
 _DIRECTIONS = 12
 _SHARPNESS = np.full(16, 6.0)
@@ -65,7 +64,9 @@ def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
 
     step = on_device(grid.process.transition(horizon * (1 - _SHORT), horizon * _SHORT))
     nudged = advance(step, ends, draw(seed / "nudge", equation.process, paths), np.ones(paths))
-    widths = np.array([_width(*gaps) for gaps in zip(*(_switches(equation, x) for x in (ends, nudged)), strict=True)])
+    widths = np.array(
+        [_width(*gaps) for gaps in zip(*(terminal_switches(equation, x) for x in (ends, nudged)), strict=True)]
+    )
     stiffness = 0.0 if equation.f is None and equation.process.exact else _stiffness(equation, step, ends, scale, seed)
     bounds = values.mean() + np.array([-100, 100]) * np.ptp(values)
     frame = Frame(scale, np.zeros(0), ends[0], 0 * scale, widths, np.array(0.25), bounds)
@@ -80,7 +81,7 @@ def survey(equation: Equation, grid: Grid, paths: int, seed: Seed) -> Survey:
         if roughness_of(blurred, ends, scale) is Roughness.JUMP:
             frame = frame._replace(bounds=np.full(2, values.mean()))
     # A payoff on one index has no use for extremes, and near their threshold like trades would differ in shape.
-    if equation.f is not None or not len(widths) or any(gap[0].size > 1 for gap in _switches(equation, ends)):
+    if equation.f is not None or not len(widths) or any(gap[0].size > 1 for gap in terminal_switches(equation, ends)):
         frame = frame._replace(extremes=_extremes(data, ends))
     frames = on_device([frame._replace(centre=x[0], carry=ends[0] - x[0]) for x in clouds])
     pooled = np.concatenate([see(equation, *date).summaries for date in zip(frames, clouds, strict=True)])
@@ -167,11 +168,6 @@ def _stiffness(equation: Equation, step: Transition, x: np.ndarray, scale: np.nd
     kept = np.nan_to_num(abs((moved - unmoved) / moves), nan=1).mean(0).min()
     stiffness = -np.log(max(kept, 1e-6)) / _SHORT
     return float(stiffness) if stiffness > _STIFF else 0.0
-
-
-@kernel
-def _switches(equation: Equation, x: Array) -> list[Array]:
-    return jax.vmap(lambda x: switches(equation.terminal, x))(x)
 
 
 def _width(before: Array, after: Array) -> float:

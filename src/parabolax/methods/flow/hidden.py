@@ -2,16 +2,14 @@
 
 import jax
 import numpy as np
-from jax import Array
 
 from parabolax.equation.paths import batch_size
-from parabolax.equation.problem import Equation
-from parabolax.equation.smoothing import switches
+from parabolax.equation.problem import terminal_switches
 from parabolax.equation.territory import Territory
 from parabolax.errors import InputError
 from parabolax.learning.radial import BLOCK, Fronts, Units, Window
 from parabolax.methods.flow.cloud import Cloud
-from parabolax.runtime import kernel, on_device
+from parabolax.runtime import on_device
 
 _BLURS = np.geomspace(0.04, 1.5, 7)  # of a switch's spread at the horizon
 _SWEPT = 10  # standard deviations
@@ -28,7 +26,7 @@ _SUPPORT = 40  # points within a unit's width, at least
 def fronts_for(territory: Territory, frame: Window, cloud: Cloud) -> Fronts:
     equation, ends = on_device(territory.equation), territory.ends[: batch_size(len(frame.scale))].copy()
     ends[0] = territory.equation.start
-    gaps = jax.device_get(_switches(equation, ends))
+    gaps = jax.device_get(terminal_switches(equation, ends))
     spreads = [np.nanstd(gap[1:], axis=0).mean() for gap in gaps]
     travels = [abs(np.nanmean(gap[1:] - gap[0], axis=0)).mean() for gap in gaps]
     if (np.array(travels) > _SWEPT * np.array(spreads)).any():
@@ -70,8 +68,3 @@ def trained(fronts: Fronts, frame: Window, cloud: Cloud, slopes: np.ndarray, mis
         distances = np.minimum(distances, away)
     apart = np.sort(lengths[chosen, None] + lengths[chosen] - 2 * y[chosen] @ y[chosen].T, axis=1)
     return Units.of(metric, y[chosen], np.sqrt(np.maximum(_WIDTH**2 * apart[:, 1:4].mean(1), least).clip(1e-8)))
-
-
-@kernel
-def _switches(equation: Equation, x: Array) -> list[Array]:
-    return jax.vmap(lambda x: switches(equation.terminal, x))(x)

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -20,6 +19,7 @@ from parabolax.learning.fit import Fit, Region
 from parabolax.learning.gated import Gated
 from parabolax.learning.perceptron import Normalisation, Normalised
 from parabolax.learning.training import Schedule, fresh_memory
+from parabolax.limits import MAX_BATCH, whole_number
 from parabolax.methods.method import RegionMethod, Supports
 from parabolax.runtime import AnyArray, Seed, on_device
 
@@ -64,8 +64,7 @@ class BoxMethod(RegionMethod, ABC):
     def __post_init__(self) -> None:
         super().__post_init__()
         Schedule(self.iterations, self.rate)
-        if not isinstance(self.batch, Integral) or not 8 <= self.batch <= 100_000:
-            raise InputError(f"batch must be a whole number from 8 to 100,000; got {self.batch!r}")
+        whole_number("batch", self.batch, 8, MAX_BATCH)
         if not isinstance(self.network, Gated):
             raise InputError(f"network must be a Gated(layers, width); got {self.network!r:.60}")
 

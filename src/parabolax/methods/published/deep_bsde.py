@@ -22,7 +22,7 @@ from parabolax.methods.published.feed import Feed
 from parabolax.methods.published.paths import Paths, normalisation
 from parabolax.methods.published.scheme import Net, Scheme
 from parabolax.methods.published.sweep import Start
-from parabolax.runtime import kernel, on_device
+from parabolax.runtime import kernel, on_device, stack
 
 _FEW = 10  # Brownian motions
 _UNCONVERGED = 0.5  # a loss of this share of the terminal function's variance says nothing of the value
@@ -63,10 +63,8 @@ def shoot(scheme: DeepBSDE, paths: Paths, progress: Callable[[float], None]) -> 
     # Each step of Adam moves every z, so that with many of them the paths would run away.
     gentler = min(_FEW / paths.noises, 1)
     size = np.full(paths.noises, variation * grid.times[-1] ** -0.5 * gentler)
-    networks = [new_network(scheme.network, normalisation(x, 0 * size, size), seed / i) for i, x in enumerate(clouds)][
-        ::-1
-    ]
-    stacked = on_device(jax.tree.map(lambda *dates: np.stack(dates), *networks))
+    networks = [new_network(scheme.network, normalisation(x, 0 * size, size), seed / i) for i, x in enumerate(clouds)]
+    stacked = on_device(stack(networks[::-1]))
     feed = Feed((grid.steps, scheme.batch, paths.noises), seed / "noise")
     spans, checking = [paths.span(i) for i in range(grid.steps)], feed.normals((grid.steps, scheme.batch, paths.noises))
     shot = on_device(_Shot(paths.equation, np.array(spans), level, variation, stacked, checking))

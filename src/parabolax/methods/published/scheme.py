@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral
 from typing import Any, ClassVar
 
 import optax
@@ -12,6 +11,7 @@ from jax import Array
 from parabolax.errors import InputError
 from parabolax.learning.perceptron import Perceptron
 from parabolax.learning.training import Schedule
+from parabolax.limits import MAX_BATCH, whole_number
 from parabolax.methods.method import Method
 from parabolax.methods.published.euler import Step
 
@@ -37,8 +37,7 @@ class Scheme(Method, ABC):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.batch, Integral) or not 2 <= self.batch <= 100_000:
-            raise InputError(f"batch must be a whole number from 2 to 100,000; got {self.batch!r}")
+        whole_number("batch", self.batch, 2, MAX_BATCH)
         if not (isinstance(self.first, Schedule) and isinstance(self.later, Schedule | None)):
             raise InputError("first and later must each be a Schedule(iterations, rate)")
         if not (callable(self.network) and callable(self.optimiser)):

@@ -63,9 +63,8 @@ def energy(
     """The integrand of I at x, from the new and the old value and gradient. The first-order term is explicit."""
     (u, gradient), parts = new, split(equation, t, x, *old)
     explicit = parts.velocity @ old[1] - parts.source
-    return (u - old[0]) ** 2 / 2 + h * (
-        (gradient @ parts.diffusivity @ gradient + parts.reaction * u**2) / 2 + explicit * u
-    )
+    implicit = gradient @ parts.diffusivity @ gradient + parts.reaction * u**2
+    return (u - old[0]) ** 2 / 2 + h * (implicit / 2 + explicit * u)
 
 
 @partial(kernel, static_argnums=0)
@@ -86,7 +85,7 @@ def _minimise(
         slopes = (
             old.at(equation, within, 0.0).gradient + terminal(equation, x[:faces])[1] - terminal(equation, within)[1]
         )
-        diffusivity = jax.vmap(partial(split, equation, t))(x, *before).diffusivity[:faces]
+        diffusivity = jax.vmap(partial(split, equation, t))(x[:faces], *(each[:faces] for each in before)).diffusivity
         flux = jnp.einsum("ni,nij,nj->n", normals / (box.high - box.low), diffusivity, slopes)
         return (inside - h * 2 * d * (flux * u[:faces]).mean()) / network.frame.size[0] ** 2
 
