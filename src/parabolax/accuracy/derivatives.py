@@ -18,7 +18,8 @@ from parabolax.accuracy.displacement import Design, Pairs, Quartets, Sample, Sin
 from parabolax.accuracy.goal import Job
 from parabolax.equation.functions import most_precisely
 from parabolax.equation.problem import Problem
-from parabolax.runtime import kernel, parallel
+from parabolax.kernels import kernel
+from parabolax.runtime import parallel
 
 GROUPS = 16  # independent parts of each leg of a batch
 _QUANTILE = 2.04  # Student's, for the groups of two batches

@@ -14,9 +14,10 @@ from parabolax.accuracy.walk import Visit, Walker
 from parabolax.equation.paths import Noise, advance
 from parabolax.equation.problem import Equation
 from parabolax.equation.processes.base import Transition
+from parabolax.kernels import kernel, plus_times
 from parabolax.learning.network import Evaluation, evaluate
 from parabolax.methods.backward.expectation import handed_back
-from parabolax.runtime import kernel, on_device, plus_times
+from parabolax.runtime import on_device
 
 _RANK = 1
 _NUDGE = 0.02  # of a difference for the Hessian, as a share of the spread

@@ -17,7 +17,8 @@ from jax import Array
 from parabolax.accuracy.walk import Visit
 from parabolax.equation.grid import Grid
 from parabolax.equation.problem import Equation
-from parabolax.runtime import Seed, kernel
+from parabolax.kernels import kernel
+from parabolax.runtime import Seed
 
 _KEPT = 128  # points of each date at which the driver is tried
 _MARGIN = 0.4  # for an error that is not spread evenly over time and space

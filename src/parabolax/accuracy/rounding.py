@@ -7,8 +7,9 @@ from jax import Array
 
 from parabolax.equation.functions import DoublesUnavailable
 from parabolax.equation.problem import Equation
+from parabolax.kernels import kernel
 from parabolax.methods.backward.survey import Survey
-from parabolax.runtime import is_double, kernel, on_device, precision
+from parabolax.runtime import is_double, on_device, precision
 
 _RANGE = 1e9  # squares of squares of numbers this large or small still fit in single precision
 _RESOLUTION = 1e3  # of a coordinate's size against its spread

@@ -17,7 +17,8 @@ from parabolax.equation.problem import Equation
 from parabolax.equation.processes.base import Transition
 from parabolax.equation.smoothing import blurred
 from parabolax.errors import InputError
-from parabolax.runtime import Budget, Seed, kernel, on_device, stack
+from parabolax.kernels import kernel
+from parabolax.runtime import Budget, Seed, on_device, stack
 
 _BITS = 30
 

@@ -19,11 +19,12 @@ from parabolax.equation.grid import Grid
 from parabolax.equation.paths import Noise, advance, copies, draw, merged, rows
 from parabolax.equation.problem import Equation, Linearised, linearise
 from parabolax.errors import Diverged
+from parabolax.kernels import kernel, plus_times
 from parabolax.learning.fit import Fit
 from parabolax.learning.network import Evaluation, Network, evaluate, evaluation_cost, exercised
 from parabolax.learning.regression import Targets
 from parabolax.methods.backward import expectation
-from parabolax.runtime import AnyArray, Budget, Seed, kernel, on_device, plus_times
+from parabolax.runtime import AnyArray, Budget, Seed, on_device
 
 _FLAT = 0.7  # the worth of a path where the fit is flat, against that of an average one
 _EVEN = 0.8  # paths are resampled once they do less than this share of the good that equal ones would

@@ -16,7 +16,8 @@ from jax.tree_util import Partial
 from parabolax.equation.processes.base import Process
 from parabolax.equation.program import Program
 from parabolax.errors import InputError
-from parabolax.runtime import T, is_double, on_device, precision
+from parabolax.kernels import T
+from parabolax.runtime import is_double, on_device, precision
 
 Shape = tuple[int, ...]
 

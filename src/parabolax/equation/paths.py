@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from parabolax.equation.processes.base import Process, Transition
-from parabolax.runtime import Seed, T, kernel
+from parabolax.kernels import T, kernel
+from parabolax.runtime import Seed
 
 
 class Noise(NamedTuple):

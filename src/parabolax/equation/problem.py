@@ -16,8 +16,9 @@ from parabolax.equation.processes.diffusion import Diffusion
 from parabolax.equation.smoothing import switches
 from parabolax.equation.structure import Degree, degree
 from parabolax.errors import InputError
+from parabolax.kernels import kernel
 from parabolax.limits import MAX_DATES, MAX_DIMENSION
-from parabolax.runtime import is_double, kernel, on_device, precision
+from parabolax.runtime import is_double, on_device, precision
 
 
 class Linearised(NamedTuple):

@@ -16,7 +16,8 @@ from parabolax.equation.problem import Equation
 from parabolax.equation.processes.base import Process, Transition
 from parabolax.equation.splitting import loadings
 from parabolax.errors import Diverged, InputError
-from parabolax.runtime import Seed, kernel, on_device
+from parabolax.kernels import kernel
+from parabolax.runtime import Seed, on_device
 
 DEVIATIONS = 3.0
 STEPS = 16

@@ -21,7 +21,8 @@ from parabolax.files.problems import build
 from parabolax.finance.option import Option
 from parabolax.finance.quote import GREEKS, Quote
 from parabolax.finance.trade import Trade
-from parabolax.runtime import kernel, on_device, precision
+from parabolax.kernels import kernel
+from parabolax.runtime import on_device, precision
 from parabolax.solution import Solution
 from parabolax.surface import Surface
 

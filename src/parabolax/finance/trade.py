@@ -18,7 +18,8 @@ from parabolax.errors import InputError
 from parabolax.finance import inputs
 from parabolax.finance.models import Dynamics, Model
 from parabolax.finance.option import Option
-from parabolax.runtime import kernel, on_device
+from parabolax.kernels import kernel
+from parabolax.runtime import on_device
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 
 from parabolax.equation.problem import Equation, obstacle
+from parabolax.kernels import in_blocks, kernel
 from parabolax.learning.features import TERMINALS, Frame, Inputs, inputs
-from parabolax.runtime import AnyArray, in_blocks, kernel
+from parabolax.runtime import AnyArray
 
 _DEGREE = 6  # of each coordinate's own curve
 

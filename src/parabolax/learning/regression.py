@@ -9,10 +9,10 @@ import numpy as np
 import optax
 from jax import Array
 
+from parabolax.kernels import kernel
 from parabolax.learning.features import Inputs
 from parabolax.learning.network import Hidden, Network
 from parabolax.learning.training import descend
-from parabolax.runtime import kernel
 
 MINIBATCH = 64
 _WARM_UP = 10  # iterations

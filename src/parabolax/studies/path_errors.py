@@ -10,12 +10,13 @@ from jax import Array
 
 from parabolax.equation.grid import Grid
 from parabolax.equation.problem import Equation
+from parabolax.kernels import kernel
 from parabolax.learning.network import evaluate
 from parabolax.methods.method import Method
 from parabolax.methods.published.euler import Step
 from parabolax.methods.published.paths import Paths
 from parabolax.methods.published.scheme import Scheme
-from parabolax.runtime import AnyArray, Seed, kernel, on_device, precision
+from parabolax.runtime import AnyArray, Seed, on_device, precision
 from parabolax.solution import Solution
 
 _PATHS = 4096

@@ -15,7 +15,7 @@ from parabolax.equation.processes.gaussian import Geometric, OrnsteinUhlenbeck
 from parabolax.equation.processes.general import General
 from parabolax.equation.structure import Degree, degree
 from parabolax.errors import InputError
-from parabolax.runtime import kernel
+from parabolax.kernels import kernel
 
 _MAX_COUPLED = 256  # past this dimension, a dense matrix function for each date costs more than it saves
 _STIFF = 4.0  # a drift that acts this many times within the horizon is stiff

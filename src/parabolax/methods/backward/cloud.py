@@ -13,13 +13,14 @@ from parabolax.equation.grid import Grid
 from parabolax.equation.paths import advance, batch_size, draw
 from parabolax.equation.problem import Equation, linearise
 from parabolax.equation.smoothing import switches
+from parabolax.kernels import kernel
 from parabolax.learning.features import Frame
 from parabolax.learning.fit import Fit
 from parabolax.learning.network import evaluate
 from parabolax.methods.backward.plan import Plan
 from parabolax.methods.backward.survey import Survey
 from parabolax.methods.induction import backwards
-from parabolax.runtime import Seed, kernel, on_device
+from parabolax.runtime import Seed, on_device
 
 _WIDENING = 0.35  # of the start, as a share of the spread at the horizon
 

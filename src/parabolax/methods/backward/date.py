@@ -14,6 +14,7 @@ from parabolax.equation.paths import draw
 from parabolax.equation.problem import Equation, Linearised, linearise
 from parabolax.equation.roughness import Roughness
 from parabolax.errors import Diverged
+from parabolax.kernels import kernel, plus_times
 from parabolax.learning.features import Inputs
 from parabolax.learning.network import Network, evaluate, see
 from parabolax.learning.regression import Targets, design, solve_output, train
@@ -21,7 +22,7 @@ from parabolax.methods.backward.cloud import strengths
 from parabolax.methods.backward.expectation import expectations, handed_back, mean_of
 from parabolax.methods.backward.plan import Plan
 from parabolax.methods.backward.survey import Survey
-from parabolax.runtime import Seed, kernel, on_device, parallel, plus_times
+from parabolax.runtime import Seed, on_device, parallel
 
 _FIRST_RATE, _RATE = 1.5e-2, 8e-3  # Adam's, without and with a warm start
 _OUTPUT_TRUST = 0.05  # the output layer sees one noisy direction of each gradient, and weighs it less

@@ -18,9 +18,9 @@ from parabolax.equation.grid import Grid
 from parabolax.equation.paths import Noise
 from parabolax.equation.problem import Equation
 from parabolax.equation.processes.base import Transition
+from parabolax.kernels import T, kernel, plus_times
 from parabolax.learning.network import Network, evaluate, exercised
 from parabolax.learning.regression import Targets
-from parabolax.runtime import T, kernel, plus_times
 
 _REACH = 2.0  # of a second difference, in standard deviations: wide enough to feel a kink
 _RADIAL_FROM = 4  # with fewer shocks, the radial rule's weights have heavy tails

@@ -15,9 +15,10 @@ from parabolax.equation.problem import Equation
 from parabolax.equation.processes.base import Process
 from parabolax.equation.splitting import generate, loadings
 from parabolax.errors import InputError
+from parabolax.kernels import kernel
 from parabolax.learning.radial import BLOCK, Fronts, Units, Window
 from parabolax.methods.flow.cloud import Cloud
-from parabolax.runtime import kernel, on_device, parallel
+from parabolax.runtime import on_device, parallel
 
 _RIDGE = 1e-11
 _SAME = 1e-6  # a change in the coefficients that is not worth another generator

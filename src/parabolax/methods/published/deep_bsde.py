@@ -13,6 +13,7 @@ from jax import Array
 
 from parabolax.equation.problem import Equation
 from parabolax.errors import Diverged, InputError
+from parabolax.kernels import kernel
 from parabolax.learning.fit import Fit, Region
 from parabolax.learning.perceptron import Normalised, new_network
 from parabolax.learning.training import Schedule, descend, fresh_memory
@@ -22,7 +23,7 @@ from parabolax.methods.published.feed import Feed
 from parabolax.methods.published.paths import Paths, normalisation
 from parabolax.methods.published.scheme import Net, Scheme
 from parabolax.methods.published.sweep import Start
-from parabolax.runtime import kernel, on_device, stack
+from parabolax.runtime import on_device, stack
 
 _FEW = 10  # Brownian motions
 _UNCONVERGED = 0.5  # a loss of this share of the terminal function's variance says nothing of the value

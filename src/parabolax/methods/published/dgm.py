@@ -15,10 +15,11 @@ from jax import Array
 from parabolax.equation.problem import Equation
 from parabolax.equation.splitting import generate, loadings
 from parabolax.errors import Diverged
+from parabolax.kernels import kernel
 from parabolax.learning.perceptron import Normalised, new_network
 from parabolax.learning.training import descend
 from parabolax.methods.published.box import Adam, Box, BoxMethod, uniform
-from parabolax.runtime import Seed, kernel, on_device
+from parabolax.runtime import Seed, on_device
 
 _UNCONVERGED = 0.25  # of the terminal function's variance
 

@@ -8,7 +8,7 @@ from jax import Array
 
 from parabolax.equation.problem import Equation
 from parabolax.equation.processes.base import times
-from parabolax.runtime import kernel
+from parabolax.kernels import kernel
 
 
 class Step(NamedTuple):

@@ -11,6 +11,7 @@ from jax import Array
 
 from parabolax.equation.problem import Equation
 from parabolax.errors import Diverged
+from parabolax.kernels import kernel
 from parabolax.learning.fit import Fit
 from parabolax.learning.perceptron import Normalised, new_network
 from parabolax.learning.training import descend, fresh_memory
@@ -19,7 +20,7 @@ from parabolax.methods.published.euler import Step
 from parabolax.methods.published.feed import Feed
 from parabolax.methods.published.paths import Paths, normalisation
 from parabolax.methods.published.scheme import Scheme
-from parabolax.runtime import kernel, on_device
+from parabolax.runtime import on_device
 
 _CHECKED = 4000  # points on which the loss is checked
 _LOST = 0.1  # a mean residual of this share of the solution means that the step has no solution, or none was found

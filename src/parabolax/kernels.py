@@ -1,0 +1,75 @@
+"""How functions are compiled. Compilation is most of a short solve."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cache, wraps
+from typing import Any, TypeVar
+
+import jax
+from jax import Array
+
+T = TypeVar("T")
+
+_BLOCK = 256  # points
+_tracing = ContextVar("tracing", default=False)  # only the outermost kernel may have compiler options
+
+
+def kernel(function: Callable[..., T], *, patient: bool = False, **options: Any) -> Callable[..., T]:
+    """`jax.jit` with full-precision matrix products: a GPU's default ones are too coarse for an error bar.
+
+    It compiles in haste unless `patient`, which suits a loop that runs for much longer than it compiles.
+    """
+
+    def exact(*arguments: Any, **keywords: Any) -> T:
+        outside = _tracing.set(True)
+        try:
+            with jax.default_matmul_precision("highest"):
+                return function(*arguments, **keywords)
+        finally:
+            _tracing.reset(outside)
+
+    @cache
+    def jitted(inner: bool) -> Callable[..., T]:
+        return jax.jit(exact, compiler_options=None if inner or patient else _hasty_options(), **options)
+
+    exact.__name__ = function.__name__
+    return wraps(function)(lambda *arguments, **keywords: jitted(_tracing.get())(*arguments, **keywords))
+
+
+def _hasty_options() -> dict[str, Any]:
+    """They cut compilation by half or more. XLA refuses one that it does not know, so newer versions get none."""
+    if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 13):
+        return {}
+    options = {
+        "xla_backend_optimization_level": 1,
+        "xla_cpu_parallel_codegen_split_count": 1,
+        "xla_cpu_prefer_vector_width": 512,
+    }
+    return options | ({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {})
+
+
+def in_blocks(function: Callable[[Array], T], points: Array) -> T:
+    """A function of a batch. A CPU takes a few points at a time, so that what lies between stays in its cache."""
+    if jax.default_backend() != "cpu" or len(points) <= _BLOCK or len(points) % _BLOCK:
+        return function(points)
+    found = jax.lax.map(function, points.reshape(-1, _BLOCK, *points.shape[1:]))
+    return jax.tree.map(lambda array: array.reshape(len(points), *array.shape[2:]), found)
+
+
+@kernel
+def plus_times(base: T, factor: float, change: T) -> T:
+    """base + factor * change, for arrays or trees of them."""
+    return jax.tree.map(lambda base, change: base + factor * change, base, change)
+
+
+class _Compiling:
+    """The time that this process has spent compiling."""
+
+    seconds = 0.0
+
+    def __call__(self, event: str, duration_secs: float, **_: Any) -> None:
+        self.seconds += duration_secs * event.endswith(("backend_compile_duration", "mlir_module_duration"))
+
+
+compiling = _Compiling()
+jax.monitoring.register_event_duration_secs_listener(compiling)
