@@ -34,7 +34,7 @@ class Expected(NamedTuple):
 
 
 def expect(problem: Problem, job: Job) -> Expected:
-    """The value and all three derivatives. The process must need no random signs."""
+    """The value, and all three derivatives if the job has work for them. The process must need no random signs."""
     job.progress("compiling", 0)
     steps = 1 if problem.equation.process.exact else _FIRST_STEPS
     while True:
@@ -42,13 +42,16 @@ def expect(problem: Problem, job: Job) -> Expected:
         if (finer := run.sample()) == steps:
             break
         steps = finer
+    return Expected(run.estimate(), run.goal(), run.grid.steps, _derivatives(problem, run) if job.greek_work else [])
+
+
+def _derivatives(problem: Problem, run: "_Run") -> list[Measured]:
     # A quasi-random sample is close to its mean at once, so its pathwise derivatives need no second look.
     doubt = math.inf if run.has_jumps() else 0 if problem.equation.process.exact else 0.003
     if math.isinf(doubt) and problem.dimension > 2 and (widths := run.widths()).any():
         run.sobol.widths, doubt = widths, 0.005  # differences across a jump are too noisy in many dimensions
     spread = run.ends.std(0)
-    found = derivatives([(1, run.sobol)], problem, np.where(spread > 1e-12, spread, 1e-3), doubt, job, greeks=True)
-    return Expected(run.estimate(), run.goal(), run.grid.steps, found)
+    return derivatives([(1, run.sobol)], problem, np.where(spread > 1e-12, spread, 1e-3), doubt, run.job, greeks=True)
 
 
 class _Run:

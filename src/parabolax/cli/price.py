@@ -7,7 +7,7 @@ from parabolax.cli.cache import use_compilation_cache
 from parabolax.cli.options import DEFAULTS, Options
 
 
-def price(trade: Path, /, *, spread: float = 0.0, options: Options = DEFAULTS) -> int:
+def price(trade: Path, /, *, spread: float = 0.0, greeks: bool = True, options: Options = DEFAULTS) -> int:
     """Price the option in a TOML file, with its Greeks, until error <= max(atol, rtol * |value|).
 
     Parameters
@@ -16,6 +16,8 @@ def price(trade: Path, /, *, spread: float = 0.0, options: Options = DEFAULTS) -
         The trade file. `parabolax examples` has some.
     spread
         Widen the region that is solved: 0.3 covers today's spots moved by up to 30%.
+    greeks
+        Without them the price is the same, and comes sooner.
     """
     options.check_outputs(trade)
     use_compilation_cache()
@@ -23,4 +25,4 @@ def price(trade: Path, /, *, spread: float = 0.0, options: Options = DEFAULTS) -
     from parabolax.finance.trade import Trade
 
     terms = px.read_trade(trade)
-    return options.run(Trade(*terms, spread).problem, partial(px.price, *terms, spread=spread))
+    return options.run(Trade(*terms, spread).problem, partial(px.price, *terms, spread=spread, greeks=greeks))

@@ -31,6 +31,7 @@ def price(
     rtol: float | None = None,
     atol: float | None = None,
     spread: float = 0.0,
+    greeks: bool = True,
     seed: int = 0,
     max_seconds: float | None = None,
     verify: bool = False,
@@ -38,11 +39,11 @@ def price(
 ) -> Quote:
     """Price until `error <= max(atol, rtol * |value|)`. The options are those of `solve`.
 
-    `spread` widens the region that is solved: 0.3 covers today's spots moved by up to 30%.
+    `spread` widens the region that is solved: 0.3 covers today's spots moved by up to 30%. Without `greeks`, the price
+    is the same and comes sooner.
     """
-    quote = quoted(
-        Trade(option, model, spread), method, new_job(rtol, atol, seed, max_seconds, progress), verify=verify
-    )
+    job = replace(new_job(rtol, atol, seed, max_seconds, progress), greek_work=float(greeks))
+    quote = quoted(Trade(option, model, spread), method, job, verify=verify)
     quote.warn_if_short()
     return quote
 
@@ -51,9 +52,10 @@ def quoted(trade: Trade, method: Method | None, job: Job, *, verify: bool = Fals
     problem = trade.problem
     if method is None and problem.driver is None and problem.obstacle is None and problem.horizon > 0:
         return _expected(trade, job)
-    solution, found = solved(problem, method, job, verify=verify, greeks=True)
-    greeks: dict[str, Any] = _greeks(trade, *found) if found else dict.fromkeys(GREEKS)
-    if solution.gradient is not None:  # which is all that a published scheme has
+    wanted = job.greek_work > 0
+    solution, found = solved(problem, method, job, verify=verify, greeks=wanted)
+    greeks = _greeks(trade, found if wanted else [])
+    if wanted and solution.gradient is not None:  # which is all that a published scheme has
         greeks["delta"] = solution.gradient[: trade.assets]
     return Quote(**solution.result_fields(), **greeks, trade=trade, solver=lambda: solution)
 
@@ -67,14 +69,19 @@ def _expected(trade: Trade, job: Job) -> Quote:
     def solver() -> Solution:
         """Only the fit is wanted from this solve, since the value at the start is known."""
         lax = replace(new_job(None, np.finfo(float).max, 0, None, None), seed=job.seed, greek_work=0)
-        fitted, (gradient, error) = solved(trade.problem, Backward(_SURFACE_STEPS), lax)[0], found[0]
+        fitted, own = solved(trade.problem, Backward(_SURFACE_STEPS), lax)
+        gradient, error = (found or own)[0]
         surface = Surface.through(trade.problem, fitted.surface.fit, fields["value"], gradient)
         return replace(fitted, **fields, gradient=gradient, gradient_error=error, surface=surface)
 
-    return Quote(**fields, **_greeks(trade, *found), trade=trade, solver=solver)
+    return Quote(**fields, **_greeks(trade, found), trade=trade, solver=solver)
 
 
-def _greeks(trade: Trade, gradient: Measured, curvature: Measured, by_bumps: Any = (None, None)) -> dict[str, Any]:
+def _greeks(trade: Trade, found: list[Measured]) -> dict[str, Any]:
     """Without the derivatives by the bumps, there is a vega only where volatility is part of the state."""
+    if not found:
+        return dict.fromkeys(GREEKS)
+    gradient, curvature, *rest = found
+    by_bumps: Any = rest[0] if rest else (None, None)
     vega = (trade.model.vega(*pair) for pair in zip(gradient, by_bumps, strict=True))
     return dict(zip(GREEKS, [*(each[: trade.assets] for each in (*gradient, *curvature)), *vega], strict=True))
