@@ -49,7 +49,9 @@ class Pathwise:
             arrival, before = visit.arrival, grid.before(i)
             owed = before and equation.f is not None
             handed = evaluate(equation, networks[i], arrival.x, before).gradient if owed else arrival.fitted.gradient
-            slope = _slope(visit._replace(defects=None, gain=None), handed, before, grid.after(i))
+            slope = _slope(
+                visit._replace(defects=None, gain=None), handed, self._turned(i, visit), before, grid.after(i)
+            )
             trail.append((slope, visit.departure, visit.defects[-1], None if equation.f is None else arrival.x))
             starts = starts or jax.device_get(arrival.fitted)
             if bumped:
@@ -68,6 +70,15 @@ class Pathwise:
                     carried = self._through_driver(i, x, carried, sums)
             carried = plus_times(carried, 1.0, slope)
         return Sample(starts[0] + sums, starts[1] + np.asarray(carried, dtype=float), by_bumps)
+
+    def _turned(self, i: int, visit: Visit) -> Array:
+        """The fit's gradient once the driver's drift has acted. Its change is the Hessian along that drift."""
+        walker = self.walker
+        if not walker.equation.uses_z:
+            return visit.arrival.fitted.gradient
+        moved = plus_times(visit.arrival.x, walker.grid.before(i), visit.arrival.driver.velocity)
+        moved = plus_times(moved, walker.grid.after(i), visit.ahead.driver.velocity)
+        return evaluate(walker.equation, walker.fit.networks[i], moved, 0.0).gradient
 
     def _response(self, i: int, visit: Visit) -> np.ndarray:
         """Of one step's weighted expectation to the bumps, from an antithetic pair."""
@@ -96,10 +107,10 @@ class Pathwise:
 
 
 @kernel
-def _slope(visit: Visit, handed: Array, before: float, after: float) -> Array:
+def _slope(visit: Visit, handed: Array, turned: Array, before: float, after: float) -> Array:
     """The gradient of one date's weighted defect."""
     arrival, ahead = visit.arrival, visit.ahead
-    bend = (ahead.fitted.gradient - arrival.fitted.gradient) / (before + after)
+    bend = (turned - arrival.fitted.gradient) / (before + after)
     first, second = (
         each.driver.by_state + each.driver.rate[:, None] * each.fitted.gradient + bend for each in (arrival, ahead)
     )
