@@ -1,6 +1,7 @@
 from importlib.resources import files
 from pathlib import Path
 
+import jax
 import pytest
 
 import parabolax as px
@@ -26,6 +27,19 @@ def bounded(examples):
 def rough_derivatives(monkeypatch):
     """For tests of the value alone, which need not wait for precise derivatives."""
     monkeypatch.setattr("parabolax.accuracy.derivatives._GOALS", (1e9,) * 3)
+
+
+@pytest.fixture
+def compilations():
+    """The names of the functions that have been compiled."""
+
+    def listen(event, _, **about):
+        names.extend([about.get("fun_name")] * ("backend_compile" in event))
+
+    names = []
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)
 
 
 @pytest.fixture(autouse=True)

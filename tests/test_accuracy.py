@@ -25,6 +25,41 @@ def test_value_and_gradient_match_a_known_answer(family, dimension):
     assert np.linalg.norm(solution.gradient - gradient) < 0.02 * np.linalg.norm(gradient)
 
 
+def test_the_gradient_has_no_first_order_error_from_a_driver_in_z():
+    random = np.random.default_rng(1114)
+    random.integers(5)
+    problem, _, gradient = known_answers.smooth_cole_hopf(random, 1)
+    solution = px.solve(problem, px.Backward(16), rtol=1e-2)
+    assert abs(solution.gradient - gradient) < 1.6 * solution.gradient_error < 0.03 * abs(gradient)
+
+
+@pytest.mark.parametrize("speed", [6, 45])
+def test_the_error_of_the_gradient_covers_the_time_step(speed):
+    """From its level, a fast-reverting rate gives a value that hardly feels the step, and a gradient that does."""
+    problem = line(
+        process=px.Diffusion(lambda t, x: speed * (0.05 - x), 0.02),
+        driver=lambda t, x, y, z: -x[0] * y,
+        terminal=lambda x: 1.0,
+        start=0.05,
+        horizon=4,
+    )
+    solution = px.solve(problem)
+    exact = solution.value * np.expm1(-4 * speed) / speed
+    assert abs(solution.gradient - exact) < solution.gradient_error < 0.03 * abs(exact)
+
+
+@pytest.mark.usefixtures("rough_derivatives")
+def test_other_numbers_compile_nothing_new(compilations):
+    def solved(rate, weights):
+        problem = line(driver=lambda t, x, y, z: -rate * y, terminal=lambda x: (weights @ x) ** 2, start=[0, 0])
+        assert_holds(px.solve(problem, rtol=0.01), np.exp(-rate) * weights @ weights)
+
+    solved(0.5, np.array([1.0, 2.0]))
+    compilations.clear()
+    solved(0.2, np.array([3.0, -1.0]))
+    assert not compilations
+
+
 @pytest.mark.parametrize("family", ["manufactured", "kinked_cole_hopf"])
 @pytest.mark.usefixtures("rough_derivatives")
 def test_error_bars_cover_over_seeds_and_are_not_idle(family):

@@ -8,7 +8,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import jax
 import numpy as np
 import openpyxl
 import pytest
@@ -195,21 +194,16 @@ def test_results_overwrite_nothing_else(tmp_path):
         px.price_book(written(tmp_path)[0], market, rate=0, out=tmp_path)
 
 
-def test_trades_of_one_shape_compile_once(tmp_path):
+def test_trades_of_one_shape_compile_once(tmp_path, compilations):
     def price(strike, maturity, spot, volatility):
         kinds = f"put,mean,,{strike},{maturity},bermudan,4", f"call,max,,{strike},{maturity},,"
         trades = [f"t{k},Café Gamma,{kind},1" for k, kind in enumerate([*kinds, f"abs(S[0] - 99),,,,{maturity},,"])]
         market = [MARKET[0], f"Café,{spot},{volatility},0", f"Gamma,90,{volatility},0"]
-        compiled.clear()
+        compilations.clear()
         book = px.price_book(*written(tmp_path, [HEADER, *trades], market), rate=0.03, workers=HERE, rtol=5e-3)
         assert {each.status for each in book.prices} == {"ok"}
-        return compiled.copy()
+        return compilations.copy()
 
-    def listen(event, _, **about):
-        compiled.extend([about.get("fun_name")] * ("backend_compile" in event))
-
-    compiled = []
-    jax.monitoring.register_event_duration_secs_listener(listen)
     assert price(100, 1, 100, 0.2)
     assert price(110, 2.5, 140, 0.35) == price(95, 0.5, 90, 0.15) == []
 

@@ -26,10 +26,17 @@ def test_a_bermudan_put(bermudan):
     assert bermudan.lower < bermudan.value < bermudan.upper
 
 
-@pytest.mark.usefixtures("rough_derivatives")
+def test_without_greeks_the_price_is_the_same(bermudan):
+    quote = px.price(BERMUDAN, MODEL, spread=0.3, greeks=False)
+    assert (quote.value, quote.error, quote.delta, quote.vega_error) == (bermudan.value, bermudan.error, None, None)
+    european = px.price(px.Option("put", strike=40, maturity=1), MODEL, greeks=False)
+    assert european.gamma is None
+    assert european(0, 36) == pytest.approx(3.8443, abs=4e-3)
+
+
 def test_bounds_cover_over_seeds():
     value = known_prices.geometric(BERMUDAN, MODEL).value
-    quotes = [px.price(BERMUDAN, MODEL, rtol=3e-3, seed=seed) for seed in range(10)]
+    quotes = [px.price(BERMUDAN, MODEL, rtol=3e-3, seed=seed, greeks=False) for seed in range(10)]
     assert sum(each.lower <= value <= each.upper for each in quotes) >= 9
 
 

@@ -75,15 +75,13 @@ def test_euler_schemes_converge_at_first_order(kind):
     np.testing.assert_allclose(np.log2(errors[:-1] / errors[1:]), 1, atol=0.2)
 
 
-def test_more_steps_compile_nothing_new():
-    compiled = []
+def test_more_steps_compile_nothing_new(compilations):
     px.solve(WAVE, px.DBDP1(4, **QUICK))
-    listen = jax.monitoring.register_event_duration_secs_listener
-    listen(lambda event, *_, **__: compiled.append("backend_compile" in event))
+    compilations.clear()
     px.solve(WAVE, px.DBDP1(9, **QUICK))
-    assert not any(compiled)
+    assert not compilations
     px.solve(WAVE, px.DBDP1(2, **QUICK | {"batch": 100}))
-    assert any(compiled)
+    assert compilations
 
 
 @pytest.mark.parametrize("kind", [px.RDBDP, px.RDBDPBis])

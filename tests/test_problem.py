@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import parabolax as px
+from parabolax.equation.problem import terminal
+from parabolax.runtime import on_device
 
 
 def problem(**changes):
@@ -75,6 +77,25 @@ def test_a_problem_keeps_what_its_functions_read_when_it_was_made():
     made = problem(terminal=lambda x: weights @ x)
     weights *= 2
     assert made.equation.terminal(np.ones(3)) == 3
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda k: lambda x: x[k] + 0.5,
+        lambda k: lambda x: abs(x[0]) ** (k + 0.5) * x[1] ** k,
+        lambda k: lambda x: x[np.array([0, k])].sum(),
+        lambda k: lambda x: jax.lax.fori_loop(0, 2, lambda _, y: k * y, x[0]),
+        lambda k: jax.jit(lambda x: np.array([0.5, k, 0]) @ x),
+        lambda k: lambda x: (np.full((30_000, 3), k / 1e4) @ x).sum(),
+    ],
+    ids=["index", "power", "indices", "loop", "jit", "large array"],
+)
+def test_functions_that_look_alike_never_share_their_numbers(function):
+    x = np.array([[2.0, 3.0, 5.0]])
+    for k in (1, 2):
+        equation = on_device(problem(terminal=function(k)).equation)
+        assert terminal(equation, x)[0] == pytest.approx(function(k)(jnp.array(x[0])), rel=1e-3)
 
 
 def test_a_function_that_the_user_has_compiled_still_works_for_both():

@@ -80,12 +80,16 @@ class Correction:
         return self.probe.batches + (self.gap.batches if self.gap else 0)
 
     def walkers(self) -> list[tuple[float, Walker]]:
-        """Whose weighted sum gives derivatives. The coarser grid adds noise, so it joins only where it matters."""
-        scale = np.asarray(self.walker.fit.networks[0].frame.scale)
-        added = abs(self._tally.mean[1]) - 2 * self._standard_errors()[1]
-        if added <= 1e-3 * np.linalg.norm(self.walker.gradient * scale):
+        """Whose weighted sum gives derivatives."""
+        if len(self._strides) == 1:
             return [(1.0, self.walker)]
         return [(self._weights[0, 0], self.walker), (self._weights[0, 1], self.walker.coarser())]
+
+    def feels_steps(self) -> bool:
+        """Whether the time step's effect on the value is large against the value's own slope."""
+        scale = np.asarray(self.walker.fit.networks[0].frame.scale)
+        added = abs(self._tally.mean[1]) - 2 * self._standard_errors()[1]
+        return bool(added > 1e-3 * np.linalg.norm(self.walker.gradient * scale))
 
     @property
     def batches(self) -> int:

@@ -8,39 +8,25 @@ noise, but are displaced in all coordinates at once, supply that rest. It is kep
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from parabolax.accuracy.displacement import Design, Pairs, Quartets, Sample, Singles
+from parabolax.accuracy.displacement import Pairs, Quartets, Singles
 from parabolax.accuracy.goal import Job
+from parabolax.accuracy.groups import PATHWISE, REST, Groups, Sampler
 from parabolax.equation.functions import most_precisely
 from parabolax.equation.problem import Problem
 from parabolax.kernels import kernel
-from parabolax.runtime import parallel
 
-GROUPS = 16  # independent parts of each leg of a batch
 _QUANTILE = 2.04  # Student's, for the groups of two batches
 _GOALS = 0.0025, 0.015, 0.01  # standard errors of the three derivatives, each relative to its length
 _SHARE, _ALLOWANCES = 0.12, (7e8, 2e8, 5e8)  # of the work so far that may be added; and work that always may
+_SLIGHT = 0.002  # of the gradient: an effect of the time step that is not worth removing
 _MANY = 8  # dimensions
 _DOUBTS = 1, 5, 3  # how much more of each a pathwise derivative may miss
-
-
-class Sampler(Protocol):
-    @property
-    def paths(self) -> int: ...
-
-    @property
-    def guess(self) -> np.ndarray | None:
-        """At the gradient, from a fit."""
-        ...
-
-    def job(self, legs: int, moves: np.ndarray, bumps: np.ndarray | None) -> Callable[[], Sample]:
-        """Charge the budget for a batch of `legs` blocks that share their noise."""
-        ...
 
 
 class Measured(NamedTuple):
@@ -49,55 +35,41 @@ class Measured(NamedTuple):
 
 
 def derivatives(
-    samplers: Sequence[tuple[float, Sampler]], problem: Problem, scale: np.ndarray, doubt: float, job: Job, greeks: bool
+    samplers: Sequence[tuple[float, Sampler]],
+    problem: Problem,
+    scale: np.ndarray,
+    doubt: float,
+    job: Job,
+    *,
+    greeks: bool,
+    extrapolate: bool = False,
 ) -> list[Measured]:
     """The gradient; with `greeks`, also the Hessian's diagonal and the derivatives by the process's bumps.
 
     `scale` is each working coordinate's spread, and `doubt` the share of the gradient that a pathwise one may miss.
+    Coarser grids add noise, so without `extrapolate` they stay only if the gradient shows a need.
     """
-    process = problem.equation.process
+    process, budget = problem.equation.process, job.budget
     scale = np.minimum(scale, process.room(problem.start) / (2 * Quartets.distance))
     job.progress("derivatives", 0)
-    random, budget, paths = (job.seed / "derivatives").generator(), job.budget, samplers[0][1].paths
     displaced = Quartets(scale, process.bump_sizes()) if greeks else Pairs(scale)
     plain, units = Singles(displaced.units), displaced.units
-    groups: list[tuple[list, list]] = [([], []) for _ in units]  # of each derivative's pathwise part, and of its rest
-
+    groups = Groups(samplers, displaced.legs, (job.seed / "derivatives").generator())
     guesses = [None if (fitted := samplers[0][1].guess) is None else fitted * scale, None, None]
 
-    def batch(design: Design, jobs: list[Callable[[], Sample]], shifts: list[np.ndarray]) -> list[list[np.ndarray]]:
-        found = [[weight * array for array in run()] for (weight, _), run in zip(samplers, jobs, strict=True)]
-        count, size = paths // design.legs, paths // displaced.legs // GROUPS
-        legs = (
-            np.sum(arrays, axis=0).reshape(design.legs, count, arrays[0][0].size) for arrays in zip(*found, strict=True)
-        )
-        return [
-            [
-                np.nan_to_num(part, posinf=0, neginf=0).reshape(count // size, size, part.shape[1]).mean(1)
-                for part in parts
-            ]
-            for parts in design.parts(Sample(*legs), shifts)
-        ]
-
-    def two_batches(design: Design) -> None:
-        jobs = []
-        for _ in range(2):
-            shifts, moves, bumps = design.draw(random, paths // design.legs)
-            jobs.append(partial(batch, design, [each.job(design.legs, moves, bumps) for _, each in samplers], shifts))
-        for found in parallel(lambda job: job(), jobs):
-            for lists, parts in zip(groups, found, strict=True):
-                for kept, part in zip(lists, parts, strict=False):
-                    kept.append(part)
-
     allowances = job.greek_work * np.array(_ALLOWANCES[: len(units)])
-    limits = budget.spent + np.maximum(_SHARE * budget.spent, allowances).clip(max=budget.left)
+    limits = budget.spent + np.maximum(_SHARE * budget.spent * (job.greek_work > 0), allowances).clip(max=budget.left)
     spent = budget.spent
-    two_batches(displaced)
+    groups.extend(displaced)
     reach = (limits - spent) / (budget.spent - spent)  # about the factor by which each variance can yet be cut
+    slight = np.linalg.norm(groups.added(0, noises=3)) <= _SLIGHT * np.linalg.norm(groups.of(0, PATHWISE).mean(0))
+    unheeded = [groups.added(k, noises=3) * (slight and not extrapolate) for k in range(len(units))]
+    if slight and not extrapolate:
+        groups.keep_finest()
     while True:
         found = [
-            _combined(_towards(guess, np.concatenate(pathwise)), np.concatenate(rest), doubt * k)
-            for (pathwise, rest), k, guess in zip(groups, _DOUBTS, guesses, strict=False)
+            _combined(_towards(guesses[k], groups.of(k, PATHWISE)), groups.of(k, REST), doubt * _DOUBTS[k])
+            for k in range(len(units))
         ]
         excess = np.array(
             [
@@ -110,14 +82,14 @@ def derivatives(
         if not wanted.any():
             break
         k = np.flatnonzero(wanted)[0]
-        two_batches(plain if k != 1 and excess[k, 0] > excess[k, 1] else displaced)
+        groups.extend(plain if k != 1 and excess[k, 0] > excess[k, 1] else displaced)
     # Differences have a bias of their own, and second derivatives always come from them.
     biases = displaced.distance**2 / 2 * np.array([math.isinf(doubt), 1, math.isinf(doubt)])
-    errors = (each.error + bias * abs(each.value) for each, bias in zip(found, biases, strict=False))
-    return by_the_state(
-        problem,
-        *(np.array(pair) / unit for *pair, unit in zip((each.value for each in found), errors, units, strict=True)),
-    )
+    errors = [
+        each.error + biases[k] * abs(each.value) + abs(groups.added(k)) / 3 + abs(unheeded[k])
+        for k, each in enumerate(found)
+    ]
+    return by_the_state(problem, *(np.array([each.value, errors[k]]) / units[k] for k, each in enumerate(found)))
 
 
 def exactly(

@@ -134,5 +134,5 @@ class Ladder:
             settled = min(4 * going, 1) * max(abs(own[0] - own[1:]) / [1, 4])
             estimate = top[0].estimate().moved_to(self.payoff)._replace(time_step=settled)
         walkers = [(weight, each.walker) for weight, each in zip(weights[0, :2], top, strict=False)]
-        held = Held(Estimate(*map(float, estimate)), top[0].size, top[0].misfit, walkers, self._known.survey)
+        held = Held(Estimate(*map(float, estimate)), top[0].size, top[0].misfit, walkers, True, self._known.survey)
         return held, min(settled, estimate.time_step)

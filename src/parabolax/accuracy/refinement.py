@@ -50,6 +50,7 @@ class Held(NamedTuple):
     size: float  # of the solution along paths
     misfit: float  # the spread of the fit's own error along paths
     walkers: list[tuple[float, Walker]]  # the finest first, each with its weight in the value
+    feels_steps: bool
     survey: Survey
 
 
@@ -68,7 +69,7 @@ class Refinement:
     def held(self, goal: Goal) -> Held:
         best = self.reach(goal)
         assert self.known is not None
-        return Held(best.estimate(), best.size, best.misfit, best.walkers(), self.known.survey)
+        return Held(best.estimate(), best.size, best.misfit, best.walkers(), best.feels_steps(), self.known.survey)
 
     @property
     def correction(self) -> Correction:

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 from scipy.stats import qmc
 
-from parabolax.accuracy.derivatives import GROUPS
 from parabolax.accuracy.displacement import Sample
+from parabolax.accuracy.groups import GROUPS
 from parabolax.equation.grid import Grid
 from parabolax.equation.problem import Equation
 from parabolax.equation.processes.base import Transition

@@ -55,7 +55,10 @@ def _solved(problem: Problem, method: Backward, job: Job, greeks: bool) -> tuple
         if estimate.value > least:
             jumps = Roughness.JUMP in (held.survey.roughness, held.survey.obstacle_roughness)
             samplers = [(weight, Pathwise(each, jumps)) for weight, each in held.walkers]
-            found = derivatives(samplers, problem, np.asarray(held.survey.frame.scale), _doubt(held), job, greeks)
+            scale = np.asarray(held.survey.frame.scale)
+            found = derivatives(
+                samplers, problem, scale, _doubt(held), job, greeks=greeks, extrapolate=held.feels_steps
+            )
             surface = Surface.through(problem, fit, estimate.value, found[0].value)
         else:
             surface = Surface.through(problem, fit)
