@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
         )
 
 
-def attempt(number: int, name: str, most: int, method: str | None, max_seconds: float) -> Outcome:
+def attempt(number: int, name: str, most: int, method: str | None, max_seconds: float) -> Outcome | Lost:
     """One drawn case, at the default tolerance."""
     warnings.simplefilter("ignore", px.ToleranceWarning)
     if number % 25 == 0:
@@ -47,12 +47,15 @@ def attempt(number: int, name: str, most: int, method: str | None, max_seconds: 
     (family, sizes), random = FAMILIES[name], np.random.default_rng(number)
     d = int(random.choice([size for size in sizes if size <= most]))
     options = {"method": method and METHODS[method](), "seed": number, "max_seconds": max_seconds}
-    if family in known_answers.FAMILIES:
-        known = family(random, d)
-        result = px.solve(known.problem, **options)
-    else:
-        option, model, known = family(random, d)
-        result = px.price(option, model, **options)
+    try:
+        if family in known_answers.FAMILIES:
+            known = family(random, d)
+            result = px.solve(known.problem, **options)
+        else:
+            option, model, known = family(random, d)
+            result = px.price(option, model, **options)
+    except (px.InputError, px.SolverError) as failure:
+        return Lost(failure)
     derivatives = {}
     for kind in "gradient", "delta", "gamma", "vega":
         if (exact := getattr(known, kind, None)) is not None and (found := getattr(result, kind)) is not None:
@@ -64,11 +67,12 @@ def attempt(number: int, name: str, most: int, method: str | None, max_seconds: 
 
 
 def summary(name: str, outcomes: list[Outcome]) -> str:
+    """Scales differ, so each miss is in units of its own error bar."""
     seconds, converged, errors, misses = np.array([each[3:7] for each in outcomes]).T
     cells = (
         f"{np.sum(abs(misses) <= errors)} of {len(outcomes)}",
         f"{abs(misses / errors).max():.2f}",
-        f"{np.median(errors) / np.sqrt(np.mean(misses**2)):.1f}",
+        f"{np.mean((misses / errors) ** 2) ** -0.5:.1f}",
         f"{converged.sum():.0f}",
         f"{np.median(seconds):.0f}",
     )
@@ -95,9 +99,7 @@ def calibrate(
         print(f"{first + k:<5}{f'{tasks[k][1]}: {outcome}' if lost else outcome.line()}", flush=True)
         outcomes += [] if lost else [outcome]
 
-    print(
-        "\n| family | covered | worst miss | median bar / RMS error | converged | median seconds |\n" + "|---" * 6 + "|"
-    )
+    print("\n| family | covered | worst miss | bar / RMS miss | converged | median seconds |\n" + "|---" * 6 + "|")
     for name in names:
         if own := [each for each in outcomes if each.family == name]:
             print(summary(name, own))

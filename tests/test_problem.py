@@ -95,7 +95,7 @@ def test_functions_that_look_alike_never_share_their_numbers(function):
     x = np.array([[2.0, 3.0, 5.0]])
     for k in (1, 2):
         equation = on_device(problem(terminal=function(k)).equation)
-        assert terminal(equation, x)[0] == pytest.approx(function(k)(jnp.array(x[0])), rel=1e-3)
+        assert float(terminal(equation, x)[0][0]) == pytest.approx(float(function(k)(jnp.array(x[0]))), rel=1e-3)
 
 
 def test_a_function_that_the_user_has_compiled_still_works_for_both():
