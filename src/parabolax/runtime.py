@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,11 +58,11 @@ def stack(trees: Sequence[Any]) -> Any:
 
 def parallel(function: Callable[..., T], *arguments: Iterable) -> list[T]:
     """`map` on all cores. Batches are small enough to stay in cache, so XLA does little to spread one."""
-    double = is_double()
+    double, context = is_double(), copy_context()  # which holds what NumPy may warn of
 
     def call(*item: Any) -> T:
         with precision(double):
-            return jax.block_until_ready(function(*item))
+            return jax.block_until_ready(context.copy().run(function, *item))
 
     return list(_threads.map(call, *arguments))
 

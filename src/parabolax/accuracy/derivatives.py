@@ -146,9 +146,13 @@ def _combined(pathwise: np.ndarray, rest: np.ndarray, doubt: float) -> _Combined
         # Empirical Bayes, after James and Stein: the rest along the pathwise part, then that of each coordinate.
         for part, freedom in (along, 1), (rest - along, len(unit)):
             mean, noise = part.mean(0), part.var(0, ddof=1) / count
-            evident = (mean @ mean - (1 + 8 / freedom**0.5) * noise.sum()) / (noise.sum() or 1) * noise
-            signal = np.maximum(evident, (doubt * length * unit) ** 2 / 2)
+            excess, scatter = (mean @ mean) / (noise.sum() or 1) - 1, freedom**-0.5
+            signal = np.maximum((excess - 8 * scatter) * noise, (doubt * length * unit) ** 2 / 2)
+            if freedom > 1:  # many coordinates show how large a rest their noise can hide
+                signal = np.minimum(signal, (max(excess, 0) + 2 * scatter) * noise)
             share = signal / (signal + noise + 1e-300)
-            value, variance = value + share * mean, variance + share * noise
+            # The pathwise direction is mostly right, so a turn must be evident.
+            kept = share if freedom == 1 else np.minimum(share, max(excess - 4 * scatter, 0) / (1 + abs(excess)))
+            value, variance = value + kept * mean, variance + share * noise
             noises[1] += share @ noise
     return _Combined(value, _QUANTILE * np.sqrt(variance), noises)
