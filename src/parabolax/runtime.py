@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from parabolax.kernels import T, compiling
 
@@ -41,6 +42,11 @@ class Seed:
 def precision(double: bool) -> Any:
     """A context for JAX's arithmetic. It holds for one thread only, and sets nothing globally."""
     return jax.enable_x64(double)
+
+
+def one_blas_thread() -> Any:
+    """A context. BLAS's own threads spin while they wait, and so fight ours."""
+    return threadpool_limits(1, "blas")
 
 
 def on_device(tree: Any) -> Any:

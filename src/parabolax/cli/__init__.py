@@ -1,5 +1,7 @@
 """The command line. Each command imports JAX only once its input has been checked."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -31,6 +33,9 @@ app.command(examples)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status: 0 done, 1 the solver failed, 2 bad input, 3 the work limit came before the tolerance."""
+    # JAX makes a million objects that live to the end, and looking through them would cost most of a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         return app(arguments, exit_on_error=False) or 0
     except CycloptsError:  # it has printed its own message

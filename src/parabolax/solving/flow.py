@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from parabolax.accuracy.derivatives import Measured, by_the_state
 from parabolax.accuracy.goal import Job
 from parabolax.equation.problem import Problem
 from parabolax.errors import Diverged, SolverError
 from parabolax.methods.flow import Flow
-from parabolax.runtime import precision
+from parabolax.runtime import one_blas_thread, precision
 from parabolax.solution import Solution
 from parabolax.solving.tuned import at_once, summary
 
@@ -20,8 +19,7 @@ def flowed(problem: Problem, method: Flow, job: Job) -> tuple[Solution, list[Mea
     from parabolax.accuracy.widening import Widening  # it imports SciPy, which takes half a second
 
     job.progress("compiling", 0)
-    # BLAS's own threads spin while they wait, and so fight ours.
-    with precision(double=True), threadpool_limits(1, "blas"):
+    with precision(double=True), one_blas_thread():
         try:
             found = Widening(problem, method, job).solved()
         except Diverged as failure:

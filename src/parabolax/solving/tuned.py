@@ -15,19 +15,20 @@ from parabolax.equation.problem import Problem
 from parabolax.equation.roughness import Roughness
 from parabolax.errors import InputError
 from parabolax.methods.backward import Backward
-from parabolax.runtime import precision
+from parabolax.runtime import one_blas_thread, precision
 from parabolax.solution import Solution
 from parabolax.surface import Surface
 
 
 def tuned(problem: Problem, method: Backward, job: Job, *, greeks: bool) -> tuple[Solution, list[Measured]]:
     """The solution, and its derivatives at the start."""
-    try:
-        with precision(problem.equation.double):
-            return _solved(problem, method, job, greeks)
-    except NeedsDoubles:
-        with precision(double=True):
-            return _solved(problem, method, job, greeks)
+    with one_blas_thread():
+        try:
+            with precision(problem.equation.double):
+                return _solved(problem, method, job, greeks)
+        except NeedsDoubles:
+            with precision(double=True):
+                return _solved(problem, method, job, greeks)
 
 
 def summary(estimate: Estimate, least: float, goal: float, job: Job) -> dict[str, Any]:
