@@ -3,21 +3,19 @@
 python benchmarks/book.py [--count 100] [--exercise bermudan] [--workers 2]
 """
 
-import sys
 import tempfile
-from importlib.resources import files
 from pathlib import Path
 
 import cyclopts
 import numpy as np
-from speed import measure
+from timing import EXAMPLES, PARABOLAX, measure
 
 from parabolax.files import table
 
 
 def benchmark(*, count: int = 100, exercise: str = "bermudan", workers: int = 2) -> None:
     """The trades are best-of calls, worst-of puts and basket puts on the example's market."""
-    example, random = Path(str(files("parabolax") / "examples/book")), np.random.default_rng(0)
+    example, random = EXAMPLES / "book", np.random.default_rng(0)
     market = table.read(example / "market.csv", ["name", "spot"])
     names, spots = np.array(market.column("name")), market.numbers(["spot"])[:, 0]
     rows = ["id,underlyings,payoff,on,weights,strike,maturity,exercise,dates"]
@@ -31,10 +29,8 @@ def benchmark(*, count: int = 100, exercise: str = "bermudan", workers: int = 2)
         (trades := Path(folder) / "trades.csv").write_text("\n".join(rows), encoding="utf-8")
         inputs = trades, example / "market.csv", example / "correlation.csv"
         options = "--rate", 0.04, "--out", Path(folder) / "out", "--workers", workers
-        output, seconds, megabytes = measure(
-            [*map(str, [sys.executable, "-m", "parabolax", "book", *inputs, *options])]
-        )
-    print(f"{output.splitlines()[-2]}: {seconds:.0f} s, and {megabytes:.0f} MB in the largest process")
+        run = measure(*PARABOLAX, "book", *inputs, *options)
+    print(f"{run.lines[-2][1]}: {run.seconds:.0f} s, and {run.megabytes:.0f} MB in the largest process")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import jax
 import known_answers
 import known_prices
 import numpy as np
+from timing import heading, row
 
 import parabolax as px
 from parabolax.methods.catalogue import METHODS
@@ -66,17 +67,17 @@ def attempt(number: int, name: str, most: int, method: str | None, max_seconds: 
     return Outcome(name, d, result.steps, result.seconds, result.converged, *shares, derivatives)
 
 
-def summary(name: str, outcomes: list[Outcome]) -> str:
+def summary(name: str, outcomes: list[Outcome]) -> tuple[str, ...]:
     """Scales differ, so each miss is in units of its own error bar."""
     seconds, converged, errors, misses = np.array([each[3:7] for each in outcomes]).T
-    cells = (
+    return (
+        name,
         f"{np.sum(abs(misses) <= errors)} of {len(outcomes)}",
         f"{abs(misses / errors).max():.2f}",
         f"{np.mean((misses / errors) ** 2) ** -0.5:.1f}",
         f"{converged.sum():.0f}",
         f"{np.median(seconds):.0f}",
     )
-    return f"| {name} | {' | '.join(cells)} |"
 
 
 def calibrate(
@@ -99,17 +100,18 @@ def calibrate(
         print(f"{first + k:<5}{f'{tasks[k][1]}: {outcome}' if lost else outcome.line()}", flush=True)
         outcomes += [] if lost else [outcome]
 
-    print("\n| family | covered | worst miss | bar / RMS miss | converged | median seconds |\n" + "|---" * 6 + "|")
+    heading("family", "covered", "worst miss", "bar / RMS miss", "converged", "median seconds")
     for name in names:
         if own := [each for each in outcomes if each.family == name]:
-            print(summary(name, own))
-    print(summary("all", outcomes), f"\n\n{count - len(outcomes)} gave no result\n")
-    print("| derivative | median error | within 1% | within its reported error |\n" + "|---" * 4 + "|")
+            row(summary(name, own))
+    row(summary("all", outcomes))
+    print(f"\n{count - len(outcomes)} gave no result")
+    heading("derivative", "median error", "within 1%", "within its reported error")
     for kind in "gradient", "delta", "gamma", "vega":
         if found := [each.derivatives[kind] for each in outcomes if kind in each.derivatives]:
             off, reported = np.transpose(found)
             covered = np.sum(off <= reported + 1e-3)  # the references are differences, good to about that
-            print(f"| {kind} | {np.median(off):.2%} | {np.sum(off <= 0.01)} of {len(off)} | {covered} |")
+            row([kind, f"{np.median(off):.2%}", f"{np.sum(off <= 0.01)} of {len(off)}", covered])
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ def black_scholes_call(spot: np.ndarray, strike: float, volatility: float, rate:
     return spot * ndtr(d) - strike * np.exp(-rate * left) * ndtr(d - spread)
 
 
-def square_root_call(model: px.Heston, strike: float, left: float, t: float, states: np.ndarray) -> np.ndarray:
+def square_root_call(model: "px.Heston", strike: float, left: float, t: float, states: np.ndarray) -> np.ndarray:
     """By Lewis's integral over the model's Riccati equations. Heston's model is one factor of weight 1 and rate 0."""
     lifted = isinstance(model, px.LiftedHeston)
     process = model.dynamics(1.0, stepped=False).process
@@ -39,7 +39,7 @@ def square_root_call(model: px.Heston, strike: float, left: float, t: float, sta
 
 
 def heston_american_put(
-    model: px.Heston, strike: float, left: float, states: np.ndarray, grid: int = 100
+    model: "px.Heston", strike: float, left: float, states: np.ndarray, grid: int = 100
 ) -> np.ndarray:
     import QuantLib as ql
 

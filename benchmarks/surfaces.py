@@ -4,7 +4,6 @@ python benchmarks/surfaces.py [--methods flow tdgf dgm] [--models heston ...] [-
 """
 
 import json
-import sys
 import tempfile
 from itertools import product
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import cyclopts
 import numpy as np
 from known_surfaces import black_scholes_call, square_root_call
-from speed import measure
+from timing import PARABOLAX, heading, measure, row
 
 import parabolax as px
 
@@ -40,7 +39,7 @@ def errors(quote: px.Quote) -> np.ndarray:
 
 def benchmark(*, methods: list[str] | None = None, models: list[str] | None = None, extrapolate: bool = False) -> None:
     """Print a Markdown table, with a row for each run."""
-    print("| model | method | worst | at the money | reported | seconds | peak MB |\n" + "|---" * 7 + "|")
+    heading("model", "method", "worst", "at the money", "reported", "seconds", "peak MB")
     for name, method in product(models or MODELS, methods or ["flow", "tdgf", "dgm"]):
         model, atol = MODELS[name]
         lines = ["[option]", 'payoff = "call"', "strike = 1", "maturity = 1", "[model]", "spot = 1"]
@@ -48,14 +47,14 @@ def benchmark(*, methods: list[str] | None = None, models: list[str] | None = No
             trade, saved = Path(folder) / "trade.toml", Path(folder) / "quote.npz"
             trade.write_text("\n".join(lines + [f"{key} = {json.dumps(value)}" for key, value in model.items()]))
             options = ["--method", method, "--json", "--save", str(saved), *["--atol", str(atol)] * (method == "flow")]
-            output, seconds, megabytes = measure([sys.executable, "-m", "parabolax", "price", str(trade), *options])
-            cells = "failed |  | "
-            if output:
-                found, reported = abs(errors(px.load(saved))), json.loads(output)["error"]
-                cells = (
-                    f"{found.max():.1e} | {found[0, found.shape[1] // 2]:.1e} | {f'{reported:.1e}' if reported else ''}"
-                )
-        print(f"| {name} | {method} | {cells} | {seconds:.1f} | {megabytes:.0f} |", flush=True)
+            run, cells = measure(*PARABOLAX, "price", trade, *options), ["failed", "", ""]
+            for _, result in run.results():
+                found = abs(errors(px.load(saved)))
+                cells = [
+                    f"{each:.1e}" if each else ""
+                    for each in (found.max(), found[0, found.shape[1] // 2], result["error"])
+                ]
+        row([name, method, *cells, f"{run.seconds:.1f}", f"{run.megabytes:.0f}"])
 
     if extrapolate:
         print(f"tdgf on Heston at the published budget: {published_seconds():.0f} s, extrapolated")

@@ -1,8 +1,12 @@
-"""The five-asset Bermudan max-call by QuantLib's least-squares Monte Carlo: order 3, 100,000 antithetic paths."""
+"""The five-asset Bermudan max-call by QuantLib's least-squares Monte Carlo of order 3: PATHS --seed SEED."""
+
+import json
+import sys
 
 import numpy as np
 import QuantLib as ql
 
+paths, seed = map(int, sys.argv[1::2])
 today, days = ql.Settings.instance().evaluationDate, ql.Actual360()
 rate, dividend = (ql.YieldTermStructureHandle(ql.FlatForward(today, each, days)) for each in (0.05, 0.1))
 volatility = ql.BlackVolTermStructureHandle(ql.BlackConstantVol(today, ql.NullCalendar(), 0.2, days))
@@ -17,10 +21,10 @@ option.setPricingEngine(
         "pseudorandom",
         timeSteps=9,
         antitheticVariate=True,
-        requiredSamples=100_000,
-        seed=1,
-        nCalibrationSamples=20_000,
+        requiredSamples=paths,
+        seed=1 + seed,
+        nCalibrationSamples=paths // 5,
         polynomOrder=3,
     )
 )
-print(f"{option.NPV():.4f} ± {1.96 * option.errorEstimate():.4f}")
+print(json.dumps({"value": option.NPV()}))
