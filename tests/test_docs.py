@@ -1,14 +1,18 @@
 """The examples in the README and the manual run as written."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
 import parabolax as px
+from parabolax.cli import main
 from parabolax.methods.catalogue import METHODS
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+VALUES = {"README.md": 4.590162, "docs/python.md": 2.958454, "docs/schemes.md": 0.367879, "docs/surfaces.md": 10.39422}
 
 
 def blocks(page, language):
@@ -26,15 +30,7 @@ def run(tmp_path, monkeypatch):
     return page
 
 
-@pytest.mark.parametrize(
-    ("page", "value"),
-    [
-        ("README.md", 4.590162),
-        ("docs/python.md", 2.958454),
-        ("docs/schemes.md", 0.367879),
-        ("docs/surfaces.md", 10.39422),
-    ],
-)
+@pytest.mark.parametrize(("page", "value"), VALUES.items())
 def test_python_examples(run, page, value):
     solution = run(page)["solution"]
     assert abs(solution.value - value) < 1.6 * solution.error < 0.05 * value
@@ -48,15 +44,51 @@ def test_the_pricing_example(run):
     assert quote.exercise(1, [30, *[100] * 9])
 
 
-def test_the_book_example(run, examples, tmp_path):
-    for path in (examples / "book").iterdir():
-        lines = path.read_text(encoding="utf-8").splitlines()[: 4 if path.stem == "trades" else None]
-        (tmp_path / path.name).write_text("\n".join(lines), encoding="utf-8")
+def shorten_the_book():
+    """To three trades, since all fifty take a minute."""
+    lines = Path("trades.csv").read_text(encoding="utf-8").splitlines()
+    Path("trades.csv").write_text("\n".join(lines[:4]), encoding="utf-8")
+
+
+def test_the_book_example(run):
+    main(["examples", "book"])
+    shorten_the_book()
     assert [each.status for each in run("docs/books.md")["book"].prices] == ["ok"] * 3
 
 
+def test_no_python_example_is_left_out():
+    tested = {ROOT / page for page in (*VALUES, "docs/pricing.md", "docs/books.md")}
+    assert {page for page in PAGES if blocks(page, "python")} == tested
+
+
+def test_command_examples(tmp_path, monkeypatch):
+    """A line with a name in capitals is a synopsis."""
+    monkeypatch.chdir(tmp_path)
+    Path("scenarios.csv").write_text(*blocks("docs/pricing.md", "csv"), encoding="utf-8")
+    lines = [
+        line for page in PAGES for line in re.findall(r"^    parabolax ([^A-Z\n]*)$", page.read_text("utf-8"), re.M)
+    ]
+    assert len(lines) > 10
+    for line in sorted(set(lines), key=lambda line: (not line.startswith("examples"), lines.index(line))):
+        if line.startswith("book"):
+            shorten_the_book()
+        assert main(shlex.split(line, comments=True)) == 0, line
+
+
+def test_the_architecture_page_matches_the_code():
+    """Every folder and module is listed, and at its top imports only from those listed before it."""
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.M)
+    order, package = re.findall(r"`(\w+)", "".join(rows)), ROOT / "src/parabolax"
+    paths = [path for path in package.glob("[a-z]*") if path.name != "examples"]
+    assert sorted(order) == sorted(path.stem for path in paths)
+    for path in paths:
+        for module in path.rglob("*.py") if path.is_dir() else [path]:
+            imported = re.findall(r"^from parabolax\.(\w+)", module.read_text("utf-8"), re.M)
+            assert set(imported) <= set(order[: order.index(path.stem) + 1]), module
+
+
 def test_links_lead_somewhere():
-    for page in ROOT / "README.md", *(ROOT / "docs").glob("*.md"):
+    for page in PAGES:
         for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")):
             text = (page.parent / (name or page.name)).read_text(encoding="utf-8", errors="replace")
             titles = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in re.findall(r"\n#+ (.*)", text)]

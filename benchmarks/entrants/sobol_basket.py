@@ -1,4 +1,4 @@
-"""The four-asset basket call by SciPy's scrambled Sobol points on principal components, to an error of 0.01: --seed SEED."""
+"""The four-asset basket call by SciPy's Sobol points on principal components, to an error of 0.01: --seed SEED."""
 
 import json
 import sys
