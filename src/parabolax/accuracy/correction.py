@@ -36,13 +36,13 @@ class _Tally:
 class Correction:
     """Starts with one batch of paths and one of twins; `sample` and `probe_further` add more.
 
-    With `one_grid` it answers for the grid as it is, and has no time-step error.
+    `order` is that of the time step. Without one it answers for the grid as it is, and has no time-step error.
     """
 
-    def __init__(self, walker: Walker, rounding: float, rarity: Rarity, *, one_grid: bool) -> None:
+    def __init__(self, walker: Walker, rounding: float, rarity: Rarity, order: float | None) -> None:
         self.walker, self.rounding, self.rarity = walker, rounding, rarity
-        equation = walker.equation
-        self._order, self._strides = equation.process.order, (1,) if one_grid else (1, 2, 4)
+        equation, one_grid = walker.equation, order is None
+        self._order, self._strides = order or equation.process.order, (1,) if one_grid else (1, 2, 4)
         # Richardson's three combinations, then the two finest grids by themselves.
         three_grids = np.vstack([extrapolation.combinations(self._order), np.eye(2, 3)])
         self._weights = np.array([[1], [0], [0], [1], [1]]) if one_grid else three_grids

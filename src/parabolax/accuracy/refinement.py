@@ -136,7 +136,10 @@ class Refinement:
         fit = sweep(equation, survey, grid, plan, guide, seed, partial(job.progress, f"fitting {plan.steps} dates"))
         job.progress("correcting", 0)
         walker = Walker(equation, grid, fit, batch_size(plan.dimension), job.budget, seed / "walk")
-        return Correction(walker, known.rounding, known.rarity, one_grid=one_grid), plan
+        # Next to a jump z squared has no bound, and the shortest step's error falls only as its square root.
+        singular = roughness is Roughness.JUMP and self.equation.uses_z and not self.equation.linear
+        order = min(process.order, roughness.grading / 2) if singular else process.order
+        return Correction(walker, known.rounding, known.rarity, None if one_grid else order), plan
 
     def _correct(self, correction: Correction, plan: Plan | None, aim: Goal) -> Plan | None:
         """Sample until the tolerance holds or the work runs out; or return a plan that would do better than `plan`."""
@@ -190,7 +193,9 @@ class Refinement:
         # A finer grid often mends the network's part too, so wait and see.
         if biased and network > goal / 4 and better.steps < 2 * plan.steps:
             return better.stronger()
-        poor = correction.fit_share() > 0.4 or correction.duality.error > goal / 3
+        # The first reading of the gap is mostly noise, which is reason enough only for the cheapest training.
+        gap = 2 * correction.duality.settled if plan.effort else correction.duality.error
+        poor = correction.fit_share() > 0.4 or gap > goal / 3
         if poor and work(1) > 4 * better.stronger().cost and better.steps < 2 * plan.steps:
             return better.stronger()
         return better
