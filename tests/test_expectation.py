@@ -39,8 +39,9 @@ def estimates(terminal, rank):
         (lambda x: x @ x, 1.25 * D, 0),
         (lambda x: x.sum() ** 2, D + D**2 / 4, 1),
         (lambda x: ((ROOT @ x) ** 2).sum(), (ROOT**2).sum() + (ROOT.sum(1) ** 2).sum() / 4, D),
+        (lambda x: x @ x + x.sum() ** 2, 2.25 * D + D**2 / 4, D),
     ],
-    ids=["isotropic", "rank one", "full rank"],
+    ids=["isotropic", "rank one", "full rank", "symmetric"],
 )
 def test_a_quadratic_has_no_noise_once_its_rank_is_reached(terminal, mean, rank):
     np.testing.assert_allclose(estimates(terminal, rank)[-1], mean, rtol=2e-3)

@@ -23,6 +23,7 @@ from parabolax.learning.network import Network, evaluate, exercised
 from parabolax.learning.regression import Targets
 
 _REACH = 2.0  # of a second difference, in standard deviations: wide enough to feel a kink
+_JOG = 3e-4  # small, but well above rounding
 _RADIAL_FROM = 4  # with fewer shocks, the radial rule's weights have heavy tails
 
 
@@ -82,10 +83,10 @@ def expectations(
     node, weight = _radial(noise if strata is None else _stratified(noise, steepest, *strata))
     estimate, direction = _antithetic(middle, sample(node, 1.0), sample(node, -1.0), weight, steepest)
     estimates, explored = [estimate], []
-    for _ in range(rank):
+    for k in range(rank):
         plus, minus = sample(direction, _REACH), sample(direction, -_REACH)
         explored.append(direction)
-        row = reduce(_deflate, explored, plus_times(plus.by_shocks, -1.0, minus.by_shocks))
+        row = reduce(_deflate, explored, _row(plus, minus, node, k + 1))
         estimate, direction = _control(estimate, middle, plus, minus, direction, row, node, weight)
         estimates.append(estimate)
     return estimates
@@ -117,7 +118,7 @@ def mean_of(estimates: Iterable[T]) -> T:
 @kernel
 def _stratified(noise: Noise, steepest: Array, index: Array, count: int) -> Noise:
     """The estimate is even in the shocks, so the strata need cover only one half of the normal law."""
-    direction = _unit(steepest, steepest)
+    direction = _unit(steepest)
     along = (noise.shocks * direction).sum(1)
     share = (index + jax.lax.erfc(abs(along) / 2**0.5)) / count
     return noise._replace(shocks=noise.shocks + (jax.scipy.special.ndtri(share / 2) - along)[:, None] * direction)
@@ -136,7 +137,14 @@ def _radial(noise: Noise) -> tuple[Array, Array]:
 def _antithetic(middle: Sample, plus: Sample, minus: Sample, weight: Array, steepest: Array) -> tuple[Targets, Array]:
     """The first estimate, and the first direction to explore."""
     estimate = _add_bend(Targets(middle.value, middle.by_state), weight, middle, plus, minus)
-    return estimate, _unit(steepest, steepest)
+    return estimate, _unit(steepest)
+
+
+@kernel
+def _row(plus: Sample, minus: Sample, node: Array, shift: int) -> Array:
+    """The Hessian along a direction, jogged by another point's node so that a symmetry cannot end the search."""
+    row = plus.by_shocks - minus.by_shocks
+    return row + _JOG * abs(row).max(1, keepdims=True) * _unit(jnp.roll(node, shift, 0))
 
 
 @kernel
@@ -157,7 +165,7 @@ def _control(
 ) -> tuple[Targets, Array]:
     """Subtract one more row of the quadratic form, less its mean, and give the next direction.
 
-    No direction depends on the node, so the estimate stays unbiased however poor they are.
+    No direction depends on its own point's node, so the estimate stays unbiased however poor they are.
     """
     along, length = (direction * node).sum(1), (direction**2).sum(1)
     excess = (weight * along**2 - length) / _REACH**2
@@ -168,7 +176,7 @@ def _control(
     quartic = _REACH * ((plus.by_shocks - minus.by_shocks) * direction).sum(1) / 4 - bend
     quartic /= 1 + jnp.minimum(abs(quartic) / (0.4 * abs(bend) + 1e-30), 1e3) ** 6
     fourth = quartic * ((weight * along**4 - 3 * length**2) / _REACH**4 - excess)
-    return estimate._replace(value=estimate.value - cross - fourth), _unit(row, plus.by_shocks)
+    return estimate._replace(value=estimate.value - cross - fourth), _unit(row)
 
 
 def _add_bend(base: Targets, factor: Array, middle: Sample, plus: Sample, minus: Sample) -> Targets:
@@ -177,8 +185,7 @@ def _add_bend(base: Targets, factor: Array, middle: Sample, plus: Sample, minus:
     return Targets(base.value + factor * value, base.gradient + factor[:, None] * gradient)
 
 
-def _unit(vectors: Array, sources: Array) -> Array:
-    """Each vector at length 1, or near 0 if it is only the rounding error of its source."""
-    size = abs(sources).max(1, keepdims=True) + 1e-30
-    vectors /= size
+def _unit(vectors: Array) -> Array:
+    """Each vector at length 1, unless it is 0."""
+    vectors /= abs(vectors).max(1, keepdims=True) + 1e-30
     return vectors * jax.lax.rsqrt((vectors**2).sum(1, keepdims=True) + 1e-8)
