@@ -53,7 +53,7 @@ def handed_back(equation: Equation, grid: Grid, i: int, network: Network) -> Fol
 
 def cost(rank: int) -> float:
     """Of one expectation, in evaluations of the network."""
-    return 3 + 2 * rank + rank**2 / 30
+    return 3 + 2 * rank + rank**2 / 15
 
 
 def expectations(
@@ -86,7 +86,8 @@ def expectations(
     for k in range(rank):
         plus, minus = sample(direction, _REACH), sample(direction, -_REACH)
         explored.append(direction)
-        row = reduce(_deflate, explored, _row(plus, minus, node, k + 1))
+        # Where little is left of the row, the rounding of one pass would lead back to an earlier direction.
+        row = reduce(_deflate, explored * min(k + 1, 2), _row(plus, minus, node, k + 1))
         estimate, direction = _control(estimate, middle, plus, minus, direction, row, node, weight)
         estimates.append(estimate)
     return estimates
