@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import call
 from typing import Protocol
 
 import numpy as np
@@ -45,7 +44,7 @@ class Groups:
             shifts, moves, bumps = design.draw(self._random, self._paths // design.legs)
             runs = [each.job(design.legs, moves, bumps) for each in self._samplers]
             jobs.append(partial(self._batch, design, runs, shifts))
-        for found in parallel(call, jobs):
+        for found in parallel(lambda job: job(), jobs):
             for key, means in found.items():
                 self._means[key].append(means)
 

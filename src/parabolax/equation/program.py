@@ -62,10 +62,11 @@ class Program(eqx.Module):
             return _Slot(source, len(numbers[source]) - 1, value.dtype)
 
         def find(operand: Any, *, fixed: bool = False) -> _Fixed | _Slot:
-            if isinstance(operand, Literal):
-                with np.errstate(over="ignore"):
-                    return constant(np.asarray(operand.val, operand.aval.dtype), fixed=fixed)
-            return known[operand]
+            kind = operand.aval
+            if not isinstance(operand, Literal):
+                return known[operand]
+            with np.errstate(over="ignore"):
+                return constant(np.asarray(operand.val, kind.dtype), fixed=fixed)
 
         results = [variable for step in jaxpr.eqns for variable in step.outvars]
         known = dict(zip(jaxpr.constvars, map(constant, trace.consts), strict=True))
