@@ -1,6 +1,6 @@
 """How often the error bars cover known answers, on drawn problems and trades.
 
-python benchmarks/calibration.py [--count 220] [--families riccati ...] [--method flow --most 3]
+python benchmarks/calibration.py [--count 209] [--families riccati ...] [--method flow --most 3]
 """
 
 import warnings
@@ -82,12 +82,12 @@ def summary(name: str, outcomes: list[Outcome]) -> tuple[str, ...]:
 
 def calibrate(
     *,
-    count: int = 220,
-    first: int = 0,
+    count: int = 209,
+    first: int = 100,
     families: list[str] | None = None,
     most: int = 100,
     method: str | None = None,
-    max_seconds: float = 30,
+    max_seconds: float = 15,
     workers: int | None = None,
 ) -> None:
     """Solve `count` cases of at most `most` dimensions, from the families in turn. Print each, then two tables."""

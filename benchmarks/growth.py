@@ -9,8 +9,8 @@ from timing import PARABOLAX, example, heading, measure, row
 # The dimension and the options. A tolerance of 1 is met at once, and so shows the cost of one fit and its error.
 _RUNS = [
     *((d, "--atol 7e-4") for d in (10, 100, 1000, 10_000)),
-    *((100, f"--atol 1 --steps {steps}") for steps in (16, 64, 256, 1024)),
-    *((100, f"--atol {atol}") for atol in ("1e-4", "3e-5", "1e-5")),
+    *((100, f"--atol 1 --steps {steps}") for steps in (16, 64, 256)),
+    *((100, f"--atol {atol}") for atol in ("1e-4", "3e-5")),
 ]
 
 

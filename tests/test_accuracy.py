@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import parabolax as px
+from parabolax.accuracy.extrapolation import time_step_error
 
 
 def assert_holds(solution, value):
@@ -31,6 +32,21 @@ def test_the_gradient_has_no_first_order_error_from_a_driver_in_z():
     problem, _, gradient = known_answers.smooth_cole_hopf(random, 1)
     solution = px.solve(problem, px.Backward(16), rtol=1e-2)
     assert abs(solution.gradient - gradient) < 1.6 * solution.gradient_error < 0.03 * abs(gradient)
+
+
+def test_grids_that_agree_by_chance_do_not_end_the_sampling():
+    """With so much noise, a disagreement of zero is as likely from a scheme whose error is 1."""
+    assert time_step_error(2, means=np.zeros(3), noises=np.array([1, 0.6, 3])) >= 1
+    assert time_step_error(2, means=np.zeros(3), noises=np.zeros(3)) == 0
+
+
+@pytest.mark.usefixtures("rough_derivatives")
+def test_a_jump_under_a_quadratic_driver_leaves_no_bias():
+    """Extrapolated at second order, this value is 9e-4 too low."""
+    problem = line(driver=lambda t, x, y, z: -z @ z / 2, terminal=lambda x: x[0] > 0, start=0.5 / 5**0.5)
+    with pytest.warns(px.ToleranceWarning):
+        solution = px.solve(problem, px.Backward(16), atol=1e-5)
+    assert solution.value == pytest.approx(0.465188, abs=6e-4)
 
 
 @pytest.mark.parametrize("speed", [6, 45])

@@ -177,4 +177,4 @@ class Correction:
 
 def _noise(standard_errors: np.ndarray) -> np.ndarray:
     """What noise adds to the error on average, directly and by making the grids disagree."""
-    return QUANTILE * standard_errors[0] + 0.3 * standard_errors[2]
+    return QUANTILE * standard_errors[0] + 0.4 * standard_errors[2]

@@ -16,8 +16,11 @@ def combinations(order: float) -> np.ndarray:
 
 
 def time_step_error(order: float, means: np.ndarray, noises: np.ndarray) -> float:
-    """The error left after extrapolating, from the means and standard errors of the three combinations."""
-    return _left(order, math.hypot(means[1], noises[1]), abs(less_noise(means[2], noises[2])))
+    """The error left after extrapolating, from the means and standard errors of the three combinations.
+
+    Noise can also hide a disagreement, and sampling would then stop just when it does.
+    """
+    return max(_left(order, math.hypot(means[1], noises[1]), abs(less_noise(means[2], noises[2]))), noises[2] / 3)
 
 
 def less_noise(disagreement: float, noise: float) -> float:
