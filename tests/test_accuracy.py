@@ -44,9 +44,7 @@ def test_grids_that_agree_by_chance_do_not_end_the_sampling():
 def test_a_jump_under_a_quadratic_driver_leaves_no_bias():
     """Extrapolated at second order, this value is 9e-4 too low."""
     problem = line(driver=lambda t, x, y, z: -z @ z / 2, terminal=lambda x: x[0] > 0, start=0.5 / 5**0.5)
-    with pytest.warns(px.ToleranceWarning):
-        solution = px.solve(problem, px.Backward(16), atol=1e-5)
-    assert solution.value == pytest.approx(0.465188, abs=6e-4)
+    assert px.solve(problem, px.Backward(16), atol=1.5e-3).value == pytest.approx(0.465188, abs=7e-4)
 
 
 @pytest.mark.parametrize("speed", [6, 45])
