@@ -149,6 +149,15 @@ def test_a_quantity_under_another_name_is_not_taken_as_one(title, tmp_path):
     assert rows(written(tmp_path, [f"{HEADER},{title}", f"{TRADES[1]},5000"]))[0].quantity == 10
 
 
+@pytest.mark.parametrize(("name", "quantity"), [("铰豹玻怪铰豹玻", "-2500"), ("FL-1", "\N{MINUS SIGN}2500")])
+def test_a_few_odd_letters_stay_utf_8(name, quantity, examples, tmp_path):
+    header, first, *others = (examples / "book/trades.csv").read_text(encoding="utf-8").splitlines()[:5]
+    cells = dict(zip(header.split(","), first.split(","), strict=True)) | {"Id": name, "Quantity": quantity}
+    (tmp_path / "t.csv").write_text("\n".join([header, ",".join(cells.values()), *others]), encoding="utf-8")
+    row = rows([tmp_path / "t.csv", examples / "book/market.csv", examples / "book/correlation.csv"])[0]
+    assert (row.id, row.quantity) == (name, -2500)
+
+
 def test_a_sale_needs_a_negative_quantity(tmp_path):
     trades = [f"{HEADER},Side", f"{TRADES[1]},Sell", f"{TRADES[2]},SELL", f"{calls(1)[1]},Buy"]
     wrong, *right = rows(written(tmp_path, trades))

@@ -29,7 +29,9 @@ def sheets(path: Path) -> list[Sheet]:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_TABLE_BYTES:,} bytes for a table")
     if path.suffix.lower() not in _WORKBOOKS:
-        text = str(from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best() or "")
+        readings = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1)
+        # Text is not valid UTF-8 by chance, however odd its letters look.
+        text = str(max(readings, key=lambda each: each.encoding == "utf_8", default=""))
         return [Sheet(separator, partial(_text_rows, text.encode(), separator)) for separator in _SEPARATORS]
     try:
         with CalamineWorkbook.from_path(path) as book:
