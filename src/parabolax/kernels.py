@@ -37,7 +37,7 @@ def kernel(function: Callable[..., T], *, patient: bool = False, **options: Any)
 
 
 def _hasty_options() -> dict[str, Any]:
-    """They cut compilation by half or more. XLA refuses one that it does not know, so newer versions get none."""
+    """XLA refuses an option that it does not know, so versions newer than we have tried get none."""
     if jax.default_backend() != "cpu" or jax.__version_info__ >= (0, 13):
         return {}
     options = {
