@@ -114,7 +114,8 @@ class Ladder:
         # Noise hides the disagreement long after what was added has shown how large it usually is. What is then
         # left has the sign of what was added, so the value moves towards the middle of it.
         usual = min(0.6 * abs(means[1]) / top[0].walker.grid.steps ** 0.5, abs(means[2]) + 2 * noises[2])
-        sure = math.copysign(max(abs(means[2]) - 2 * noises[2], 0), means[2])
+        # A higher rung doubles the work, and among many looks noise alone would call for one.
+        sure = math.copysign(max(abs(means[2]) - 3.5 * noises[2], 0), means[2])
         likely, seen, least = (
             extrapolation.next_term(order, means[1], disagreement)
             for disagreement in (math.copysign(usual, means[1]), extrapolation.less_noise(means[2], noises[2]), sure)
