@@ -88,3 +88,10 @@ def test_a_failed_save_leaves_the_old_file(bounded, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         bounded.save(tmp_path / "s.npz")
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"s.npz": b"old"}
+
+
+def test_a_quote_is_stored_whatever_kind_of_list_its_terms_came_in(tmp_path):
+    option = px.Option("put", strike=40, maturity=2, exercise="bermudan", dates=range(1, 3))
+    quote = px.price(option, px.BlackScholes(spot=36, volatility=0.2, rate=0.06), rtol=0.1, greeks=False)
+    quote.save(tmp_path / "quote.npz")
+    assert px.load(tmp_path / "quote.npz").trade.option.exercise_dates.tolist() == [1, 2]

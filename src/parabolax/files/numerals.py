@@ -51,8 +51,10 @@ def as_number(cell: str) -> float:
 
 
 def to_json(value: Any) -> str:
-    """Arrays become lists."""
-    return json.dumps(value, default=lambda array: array.tolist())
+    """Arrays, and all that NumPy takes for one, become lists."""
+    import numpy as np  # which `parabolax --help` must not wait for
+
+    return json.dumps(value, default=lambda array: np.asarray(array).tolist())
 
 
 def _plain(cell: str) -> str:
