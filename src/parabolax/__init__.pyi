@@ -18,6 +18,7 @@ from .finance.quote import Quote as Quote
 from .learning.training import Schedule as Schedule
 from .methods.backward.method import Backward as Backward
 from .methods.base import Supports as Supports
+from .methods.finite_difference.method import FiniteDifference as FiniteDifference
 from .methods.flow.method import Flow as Flow
 from .methods.published.dbdp import DBDP1 as DBDP1
 from .methods.published.dbdp import DBDP2 as DBDP2

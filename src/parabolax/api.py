@@ -2,20 +2,24 @@
 
 import math
 import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
 from parabolax.core.arrays import HostVector
-from parabolax.core.errors import InputError
+from parabolax.core.errors import DoublesUnavailable, InputError, SolverError
 from parabolax.core.runtime import Seed, one_blas_thread, precision
 from parabolax.equation.problem import Problem
 from parabolax.estimation.estimate import Estimate, Tolerance
 from parabolax.estimation.sensitivities import Sensitivities
 from parabolax.methods.backward.method import Backward
 from parabolax.methods.base import Method, Outcome
-from parabolax.methods.catalogue import choose, is_default, require_support
+from parabolax.methods.catalogue import choose, defaults, is_default, require_support
 from parabolax.methods.request import Progress, Request
 from parabolax.solution.solution import Solution
 from parabolax.solution.surface import Surface
@@ -59,24 +63,57 @@ def answer(request: Request, method: Method | None = None, *, verify: bool = Fal
             raise InputError(f"method must be a method such as Backward() or DBDP1(); got {method!r:.60}")
         require_support(method, problem, tolerance=request.tolerance != Tolerance() and not verify)
     with one_blas_thread(), precision(problem.equation.double):
-        method = method or choose(request)
-        outcome = _outcome(request, method)
+        method, outcome = (method, _outcome(request, method)) if method else _by_default(request)
     if not method.supports.tolerance and (gradient := outcome.sensitivities.gradient):
         outcome = outcome._replace(sensitivities=Sensitivities(gradient._replace(error=None)))
     solution = _solution(request, method, outcome)
     return _verified(solution, request) if verify and not is_default(method) else solution, outcome.sensitivities
 
 
+def answer_batch(requests: Sequence[Request]) -> list[tuple[Solution, Sensitivities] | None]:
+    """The starts of those that their default method solves together, and None for the others."""
+    groups, found = defaultdict(list), {}
+    for k, request in enumerate(requests):
+        groups[choose(request)].append(k)
+    with one_blas_thread():
+        for method, places in groups.items():
+            for k, outcome in zip(places, method.solve_batch([requests[k] for k in places]), strict=True):
+                if outcome is not None:
+                    outcome = _or_at_once(outcome, requests[k])
+                    found[k] = _solution(requests[k], method, outcome), outcome.sensitivities
+    return [found.get(k) for k in range(len(requests))]
+
+
+def _by_default(request: Request) -> tuple[Method, Outcome]:
+    """A method that hands over still gives the answer, if the next does no better."""
+    method, found = choose(request), []
+    if not method.may_hand_over:
+        return method, _outcome(request, method)
+    with suppress(SolverError, DoublesUnavailable):
+        found.append((method, outcome := _outcome(request, method)))
+        estimate = outcome.estimate
+        if estimate.error <= max(
+            each.target(estimate.value, outcome.size) for each in (request.tolerance, Tolerance())
+        ):
+            return method, outcome
+    with suppress(*[SolverError] * bool(found)):
+        method = next(islice(defaults(request), 1, None))
+        found.append((method, _outcome(request, method)))
+    return min(found, key=lambda each: each[1].estimate.error)
+
+
 def _outcome(request: Request, method: Method) -> Outcome:
-    """The method's outcome, unless it is better to stop at once."""
     problem, intrinsic = request.problem, request.intrinsic
     if problem.horizon == 0:
         return Outcome(Estimate(intrinsic.value), intrinsic.sensitivities, 0, Surface.of(problem, None))
     outcome = method.solve(request)
-    if not outcome.is_confirmed:
-        outcome = _confirmed(outcome, request)
-    if outcome.estimate.value <= intrinsic.value:
-        outcome = outcome._replace(sensitivities=intrinsic.sensitivities)
+    return _or_at_once(outcome if outcome.is_confirmed else _confirmed(outcome, request), request)
+
+
+def _or_at_once(outcome: Outcome, request: Request) -> Outcome:
+    """With the payoff's derivatives, if it is better to stop at once."""
+    if outcome.estimate.value <= request.intrinsic.value and not outcome.is_at_boundary:
+        return outcome._replace(sensitivities=request.intrinsic.sensitivities)
     return outcome
 
 
@@ -100,6 +137,7 @@ def _solution(request: Request, method: Method, outcome: Outcome) -> Solution:
         problem=problem,
         fit_surface=outcome.surface or partial(_fit_surface, problem, request.seed, estimate.value, gradient),
         has_surface=method.supports.surface or problem.horizon == 0,
+        find_exercise_probabilities=outcome.exercise_probabilities,
     )
 
 

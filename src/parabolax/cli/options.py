@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from parabolax.finance.quote import Quote
     from parabolax.solution.solution import Solution
 
-MethodName = Literal["backward", "sobol", "flow", "dbdp1", "dbdp2", "rdbdp", "rdbdp-bis", "deep-bsde", "tdgf", "dgm"]
+MethodName = Literal[
+    "backward", "finite-difference", "sobol", "flow", "dbdp1", "dbdp2", "rdbdp", "rdbdp-bis", "deep-bsde", "tdgf", "dgm"
+]
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
 
@@ -30,7 +32,7 @@ class Options:
     Parameters
     ----------
     method
-        The numerical method. By default sobol for a European option, and otherwise backward.
+        The numerical method. By default the solver chooses among finite-difference, sobol and backward.
     steps
         Fix the number of time steps. By default the solver chooses.
     region

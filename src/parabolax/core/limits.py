@@ -2,6 +2,7 @@
 
 MAX_DIMENSION = 10_000
 MAX_REGION_DIMENSION = 32  # for the methods that solve over a whole region
+MAX_MESH_DIMENSION = 3  # for finite differences
 MAX_STEPS = 4096
 MAX_SOBOL_DIMENSION = 21_201  # normal numbers on a path; SciPy has no more direction numbers
 MAX_DATES = 1000  # of exercise

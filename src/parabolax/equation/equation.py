@@ -23,7 +23,7 @@ from parabolax.core.arrays import (
 )
 from parabolax.core.errors import InputError
 from parabolax.core.jit import kernel
-from parabolax.core.limits import MAX_REGION_DIMENSION
+from parabolax.core.limits import MAX_MESH_DIMENSION, MAX_REGION_DIMENSION
 from parabolax.core.runtime import on_device, precision
 from parabolax.equation.parametric import in_working_coordinates
 from parabolax.equation.processes.base import Process, matvec
@@ -69,6 +69,7 @@ class Equation(eqx.Module):
             "obstacle": self.has_obstacle,
             "driver_in_z": self.uses_z,
             "nonlinear_driver": not self.linear,
+            "over_three_dimensions": len(self.start) > MAX_MESH_DIMENSION,
             "many_dimensions": len(self.start) > MAX_REGION_DIMENSION,
         }
         return {name for name, found in present.items() if found} | self.process.features

@@ -25,6 +25,7 @@ SECOND_ORDER_GAIN = 3
 
 DOUBLE_ROUNDING = 1e-7  # Sobol's normals are made in single precision, and normal equations keep half of a double
 SINGLE_ROUNDING = 1e-5  # a hundred units in the last place: the random walk of the 10,000 roundings on a long path
+MESH_ROUNDING = 1e-9  # a break point is located to this share of a standard deviation
 ROUNDING_UNITS = 4  # in the last place: the random walk of one rounding on each of the 16 dates of a first grid
 
 # Fitted: Richardson extrapolation. A discrepancy can vanish by chance, so extrapolation is believed to cut the error by
@@ -50,6 +51,12 @@ SOBOL_GRAIN = 4  # that share, in standard deviations of the payoff over the num
 SURFACE_QUANTILE = 0.97  # the share of the probe points at which the error must cover the change
 MAX_BASIS_GAIN = 4  # the most that twice the basis is believed to gain, since two bases can agree by chance
 SECOND_ORDER_SHARE = 0.5  # of the last change with the time step, in place of a third
+
+# Fitted: `finite-difference`, in benchmarks/mesh_calibration.py. At an exercise boundary, where extrapolation gains least
+
+MESH_GAIN = 2  # in place of the 3 of the second order, by which the discrepancy exceeds the error
+MAX_MESH_GAIN = 200  # the most that extrapolation is believed to gain
+SURFACE_GAIN = 2  # the same as MESH_GAIN, where the discrepancy includes a coarser level's interpolation
 
 # Fitted: derivatives
 

@@ -17,14 +17,18 @@ class Estimate(NamedTuple):
     time_step: float = 0.0
     network: float = 0.0
     rounding: float = 0.0
+    discretisation: float = 0.0  # on a mesh, in space and time together
+    domain: float = 0.0  # from ending a mesh somewhere
+    surface: float = 0.0  # what the bar needs besides, to hold away from the start
 
     @property
     def parts(self) -> dict[str, float]:
-        return {name: part for name, part in self._asdict().items() if name != "value"}
+        """Those of a mesh are left out where there is none."""
+        return dict(zip(self._fields[1:], self[1:] if any(self[5:]) else self[1:5], strict=False))
 
     @property
     def error(self) -> float:
-        return sum(self.parts.values())
+        return sum(self[1:])
 
     def moved_to(self, lower_bound: float) -> "Estimate":
         """At a value that the answer cannot be below, with an error that reaches as high as before."""

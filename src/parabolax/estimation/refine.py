@@ -4,7 +4,7 @@ A method says what it could do next and what that would cost. The loop decides w
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from parabolax.core.errors import Diverged, SolverError
@@ -52,21 +52,34 @@ def refine(
 
     `report` sees each estimate with its target. Noise is judged hopeless only after the share `fair_try` of the work.
     """
+    *_, last = refinements(estimator, budget, report, fair_try)
+    return last
+
+
+def refinements(
+    estimator: Estimator,
+    budget: Budget,
+    report: Callable[[Estimate, float], None] = lambda estimate, target: None,
+    fair_try: float = _FAIR_TRY,
+) -> Iterator[Estimate]:
+    """The same loop, which pauses after each action, so that several can go in step."""
     while True:
         estimate = estimator.estimate()
         target = estimator.target(estimate)
         report(estimate, target)
         if estimate.error <= target or budget.left <= 0 or _is_too_noisy(estimate, target, budget, fair_try):
-            return estimate
+            break
         useful = (each for each in estimator.actions(estimate, target) if not _is_futile(each, estimate, target))
-        action = next((each for each in useful if is_affordable(each.cost, budget)), None)
-        if action is None:
-            return estimate
+        if (action := next((each for each in useful if is_affordable(each.cost, budget)), None)) is None:
+            break
         try:
             action.run()
         except Diverged as failure:
             if not estimator.recover(failure):
-                return estimator.estimate()
+                estimate = estimator.estimate()
+                break
+        yield estimate
+    yield estimate
 
 
 def is_affordable(cost: float, budget: Budget) -> bool:

@@ -3,6 +3,7 @@
 import json
 import zipfile
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from parabolax.finance.quote import GREEKS, Quote
 from parabolax.finance.trade import Trade
 from parabolax.learning.fit import Fit
 from parabolax.methods.backward.network import Network
+from parabolax.methods.finite_difference.exercise import exercise_probabilities
+from parabolax.methods.finite_difference.interpolant import Interpolant
 from parabolax.methods.flow.basis import RadialNetwork
 from parabolax.methods.published.normalised import Normalised
 from parabolax.solution.archive import ARRAY_FIELDS, FORMAT, HEADER_FIELDS, VERSION, fingerprint
@@ -105,10 +108,14 @@ def _solution(header: dict[str, Any], arrays: dict[str, Any], problem: Problem |
         raise ValueError("its networks give no value at the start")
     fields: dict[str, Any] = {name: header[name] for name in HEADER_FIELDS}
     fields |= {name: arrays.get(name) for name in ARRAY_FIELDS}
+    if isinstance(function, Interpolant):
+        fields["find_exercise_probabilities"] = partial(exercise_probabilities, problem)
     return Solution(**fields, problem=problem, fit_surface=surface)
 
 
 def _value_function(arrays: dict[str, Any], double: bool) -> ValueFunction:
+    if "mesh.values" in arrays:
+        return Interpolant.from_arrays(arrays)
     for key, kind in _NETWORKS.items():
         if key in arrays:
             with precision(double or arrays[key].dtype == np.float64):

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
 from parabolax.core.arrays import HostPerPoint, HostPoints, HostVector, Times, ValueAndGradient
 from parabolax.equation.equation import Equation
-from parabolax.equation.events import Event
+from parabolax.equation.events import Event, apply_event
 from parabolax.learning.network import DateNetwork, evaluate
 from parabolax.solution.archive import Keys, stored_events
 from parabolax.solution.value_function import ValueFunction
@@ -78,8 +79,21 @@ class Fit(ValueFunction, Generic[Net]):
     def at(self, equation: Equation, i: int, x: Float[Any, "n d"]) -> ValueAndGradient:
         return evaluate(equation, self.networks[i], x, 0.0).solution
 
-    def contains(self, i: int, share: HostPerPoint, x: HostPoints) -> Bool[np.ndarray, " n"]:
-        return self.region.contains(i, share, (x - self.centre(i)) / self.scale)
+    def between(
+        self, equation: Equation, i: int, t: HostPerPoint, x: HostPoints, *, continuous: bool
+    ) -> tuple[ValueAndGradient, Bool[np.ndarray, " n"]]:
+        """Linearly along the drift, so that each date is asked about the region that was solved for it."""
+        share, drift = (t - self.times[i]) / (self.times[i + 1] - self.times[i]), self.centre(i + 1) - self.centre(i)
+        earlier = x - share[:, None] * drift
+        near, far = self.at(equation, i, earlier), self.at(equation, i + 1, earlier + drift)
+        if (event := self.events[i + 1]) is not None and not continuous:
+            far, _ = apply_event(event, equation, float(self.times[i + 1]), earlier + drift, far)
+        near, far = jax.device_get((near, far))
+        value = near.value + np.where(share == 0, 0, share * (far.value - near.value))
+        gradient = near.gradient + share[:, None] * (far.gradient - near.gradient)
+        return ValueAndGradient(value, gradient), self.region.contains(
+            i, share, (earlier - self.centre(i)) / self.scale
+        )
 
     def centre(self, i: int) -> HostVector:
         return np.asarray(self.networks[i].scaling.centre)

@@ -1,7 +1,7 @@
 """The interface of a method: what it supports, and the outcome of its solve."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
@@ -10,7 +10,7 @@ import jax
 from jax import Array
 from jaxtyping import Float
 
-from parabolax.core.arrays import PerPoint, Points, Scalar
+from parabolax.core.arrays import PerPoint, Points, Scalar, Times
 from parabolax.core.checks import whole_number
 from parabolax.core.jit import kernel
 from parabolax.core.limits import MAX_STEPS
@@ -39,6 +39,7 @@ class Supports(NamedTuple):
     many_dimensions: bool = True
     nonlinear_driver: bool = True
     general_process: bool = True  # a drift and diffusion for which there is no special step
+    over_three_dimensions: bool = True
 
 
 class Outcome(NamedTuple):
@@ -47,9 +48,11 @@ class Outcome(NamedTuple):
     estimate: Estimate  # with no error, if the method has no tolerance
     sensitivities: Sensitivities
     steps: int
-    surface: Surface | None = None  # without one, it is fitted by another method when first asked for
+    surface: Surface | Callable[[], Surface] | None = None  # or what fits it on demand; if neither, another method does
     size: float = 0.0  # of the solution along paths
     is_confirmed: bool = True  # false if the error bar ignores rare paths that matter, which another method must sample
+    is_at_boundary: bool = False  # of exercise, so that the derivatives need their bars even if the value is the payoff
+    exercise_probabilities: Callable[[], tuple[Times, Times]] | None = None  # if not from paths and the surface
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Method(ABC):
     name: ClassVar[str]
     supports: ClassVar[Supports] = Supports()
     has_region: ClassVar[bool] = False  # it solves over a box, whose size is an option
+    may_hand_over: ClassVar[bool] = False  # as a default that fails or falls far short, to the next default
     steps: int | None = None
 
     def __post_init__(self) -> None:
@@ -66,6 +70,10 @@ class Method(ABC):
     @abstractmethod
     def solve(self, request: Request) -> Outcome:
         """For a problem that it supports, with a horizon above zero."""
+
+    def solve_batch(self, requests: Sequence[Request]) -> list[Outcome | None]:
+        """The starts alone, where it is quicker to find many together. None stands for one that it leaves."""
+        return [None] * len(requests)
 
     def suits(self, request: Request) -> bool:
         """Whether it should be the default for a problem that it supports."""

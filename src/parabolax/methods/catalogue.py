@@ -1,10 +1,13 @@
 """The methods by name, the choice of the default, and the refusal of a method that lacks a feature."""
 
+from collections.abc import Iterator
+
 from parabolax.core.errors import InputError
-from parabolax.core.limits import MAX_REGION_DIMENSION
+from parabolax.core.limits import MAX_MESH_DIMENSION, MAX_REGION_DIMENSION
 from parabolax.equation.problem import Problem
 from parabolax.methods.backward.method import Backward
 from parabolax.methods.base import Method
+from parabolax.methods.finite_difference.method import FiniteDifference
 from parabolax.methods.flow.method import Flow
 from parabolax.methods.published.dbdp import DBDP1, DBDP2
 from parabolax.methods.published.deep_bsde import DeepBSDE
@@ -15,9 +18,10 @@ from parabolax.methods.request import Request
 from parabolax.methods.sobol.method import Sobol
 
 METHODS: dict[str, type[Method]] = {
-    each.name: each for each in (Backward, Sobol, Flow, DBDP1, DBDP2, RDBDP, RDBDPBis, DeepBSDE, TDGF, DGM)
+    each.name: each
+    for each in (Backward, FiniteDifference, Sobol, Flow, DBDP1, DBDP2, RDBDP, RDBDPBis, DeepBSDE, TDGF, DGM)
 }
-_DEFAULTS = Sobol(), Backward()  # in order of preference
+_DEFAULTS = FiniteDifference(), Sobol(), Backward()  # in order of preference
 
 _REFUSALS = {
     "obstacle": "cannot treat an obstacle or early exercise",
@@ -25,6 +29,7 @@ _REFUSALS = {
     "surface": "gives u at the start only, so there is nothing to evaluate, save or plot",
     "tolerance": "has no tolerance unless its result is verified",
     "many_dimensions": f"cannot treat more than {MAX_REGION_DIMENSION} dimensions",
+    "over_three_dimensions": f"cannot treat more than {MAX_MESH_DIMENSION} dimensions",
     "nonlinear_driver": "cannot treat a driver that is not linear in y",
     "general_process": "cannot treat a drift or diffusion that has no exact step",
 }
@@ -32,10 +37,14 @@ _REFUSALS = {
 
 def choose(request: Request) -> Method:
     """The method that is used when none is named."""
-    for method in _DEFAULTS:
-        if not _unsupported(method, request.problem) and method.suits(request):
-            return method
+    for method in defaults(request):
+        return method
     raise InputError(f"no method can treat all of: {', '.join(sorted(request.problem.equation.features))}")
+
+
+def defaults(request: Request) -> Iterator[Method]:
+    """That method, and then those that it may hand over to."""
+    return (each for each in _DEFAULTS if not _unsupported(each, request.problem) and each.suits(request))
 
 
 def is_default(method: Method) -> bool:

@@ -23,7 +23,7 @@ from parabolax.equation.problem import Problem
 from parabolax.equation.processes.base import Transition
 from parabolax.solution.surface import Surface
 
-FORMAT, VERSION = "parabolax-solution", 1
+FORMAT, VERSION = "parabolax-solution", 2
 HEADER_FIELDS = ("value", "error", "lower", "error_parts", "tolerance", "method", "steps", "seconds")
 ARRAY_FIELDS = ("gradient", "gradient_error", "history")
 _PROBES = 16

@@ -72,6 +72,7 @@ class Solution(Result):
     problem: Problem = field(repr=False)
     fit_surface: Surface | Callable[[], Surface] = field(repr=False)  # the surface, or what fits it when it is needed
     has_surface: bool = field(default=True, repr=False)
+    find_exercise_probabilities: Callable[[], tuple] | None = field(default=None, repr=False)  # without the surface
 
     @cached_property
     def surface(self) -> Surface:
@@ -95,6 +96,8 @@ class Solution(Result):
 
     def exercise_probabilities(self, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The exercise dates, and the chance that a path from the start is first exercised on each."""
+        if self.find_exercise_probabilities:
+            return self.find_exercise_probabilities()
         return self.surface.exercise_probabilities(Seed((seed,)))
 
     def at(self, t: Any, x: Any) -> PointValues:

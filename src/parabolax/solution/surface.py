@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from parabolax.core.arrays import HostPerPoint, HostPoints, HostVector, Times
 from parabolax.core.runtime import Seed, on_device, parallel, precision
 from parabolax.equation.equation import Equation, terminal
-from parabolax.equation.events import Event, Exercise, apply_event, decide
+from parabolax.equation.events import Event, Exercise, decide
 from parabolax.equation.problem import Problem
 from parabolax.simulation.grid import Grid
 from parabolax.simulation.noise import batch_size, noise_by_step
@@ -160,22 +160,15 @@ class Surface:
         if function is None or i == len(times) - 1:
             value, gradient = jax.device_get(terminal(equation, x))
             return _Continuation(value, 0.0, gradient, np.ones(len(t), bool))
-        share = (t - times[i]) / (times[i + 1] - times[i])
-        # Interpolate along the drift, so that each date is asked about the region that was solved for it.
-        drift = function.centre(i + 1) - function.centre(i)
-        earlier = x - share[:, None] * drift
-        near, far = function.at(equation, i, earlier), function.at(equation, i + 1, earlier + drift)
-        if (event := self.events[i + 1]) is not None and not self.continuous:
-            far, _ = apply_event(event, equation, float(times[i + 1]), earlier + drift, far)
-        near, far = jax.device_get((near, far))
-        value = near.value + np.where(share == 0, 0, share * (far.value - near.value))
-        gradient = near.gradient + share[:, None] * (far.gradient - near.gradient)
+        (value, gradient), inside = function.between(equation, i, t, x, continuous=self.continuous)
         correction = self.value_correction * (1 - t / times[-1])
         if i == 0:
             # The correction of the gradient says nothing of points that are far from the start, so it fades there.
             scale, slope = function.scale, self.gradient_correction
+            share = t / times[1]
+            earlier = x - share[:, None] * (function.centre(1) - function.centre(0))
             away = (earlier - self.equation.start) / (_NEAR * scale)
             lift, fade = _NEAR * away @ (slope * scale), (1 - share) * np.exp(-(away**2).mean(1) / 2)
             correction += fade * lift
             gradient += fade[:, None] * (slope - lift[:, None] * away / (_NEAR * scale * len(scale)))
-        return _Continuation(value, correction, gradient, function.contains(i, share, earlier))
+        return _Continuation(value, correction, gradient, inside)

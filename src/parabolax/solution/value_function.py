@@ -22,8 +22,13 @@ class ValueFunction(ABC):
         """At date i, before any event there is applied."""
 
     @abstractmethod
-    def contains(self, i: int, share: HostPerPoint, x: HostPoints) -> Bool[np.ndarray, " n"]:
-        """Whether it was solved around points of date i, `share` of the way to the next date."""
+    def between(
+        self, equation: Equation, i: int, t: HostPerPoint, x: HostPoints, *, continuous: bool
+    ) -> tuple[ValueAndGradient, Bool[np.ndarray, " n"]]:
+        """At times from date i up to the next, and whether it was solved around each point.
+
+        `continuous` says that the events of the dates also happen between them.
+        """
 
     @abstractmethod
     def centre(self, i: int) -> HostVector:

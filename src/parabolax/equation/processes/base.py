@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -31,6 +31,7 @@ class Process(eqx.Module):
 
     exact: ClassVar[bool] = False  # whether a step of any length has the true law
     order: ClassVar[int] = 2  # of weak convergence, where the step is not exact
+    is_piecewise_constant: ClassVar[bool] = True  # in time: the coefficients change only at `coefficient_jumps`
     features: ClassVar[frozenset[str]] = frozenset()  # those that it adds to an equation's
 
     @property
@@ -51,6 +52,19 @@ class Process(eqx.Module):
     def bumps(self) -> int:
         """How many parameters a step can bump."""
         return 0
+
+    def bumped(self, bumps: Float[Array, " bumps"]) -> Self:
+        """With these added to its parameters."""
+        return self
+
+    @property
+    def is_homogeneous(self) -> bool:
+        """Whether the drift and the diffusion are the same at every state."""
+        return False
+
+    def logarithms(self, dimension: int) -> HostVector:
+        """1 for each working coordinate that is the logarithm of the user's, and 0 for the others."""
+        return np.zeros(dimension)
 
     def distance_to_boundary(self, state: HostVector) -> HostVector:
         """How far each working coordinate can move from this state, and stay in the process's domain."""

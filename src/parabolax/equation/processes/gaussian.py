@@ -29,6 +29,10 @@ class OrnsteinUhlenbeck(Process):
     def shocks(self) -> int:
         return self.sigma.shape[1] if self.sigma.ndim == 2 and self.slope.ndim == 0 else len(self.level)
 
+    @property
+    def is_homogeneous(self) -> bool:
+        return not self.slope.any()
+
     def drift(self, t: Scalar, x: Vector) -> Coefficient:
         return matvec(self.slope, x) + self.level
 
@@ -49,6 +53,9 @@ class OrnsteinUhlenbeck(Process):
 
 class Geometric(OrnsteinUhlenbeck):
     """Geometric Brownian motion. Its working coordinates are the logarithms of the state."""
+
+    def logarithms(self, dimension: int) -> HostVector:
+        return np.ones(dimension)
 
     def to_state(self, x: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
         return jnp.exp(x)

@@ -49,6 +49,7 @@ class _Interval(NamedTuple):
 
 
 class General(Process):
+    is_piecewise_constant = False
     features = frozenset({"general_process"})
 
     mu: Callable[[Scalar, Vector], Coefficient]

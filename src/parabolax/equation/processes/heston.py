@@ -10,7 +10,8 @@ coefficient of variation: a standard deviation over a mean. The log price moves 
 """
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +49,9 @@ class _SquareRoot(Process):
 
     def expected_growth(self, horizon: float) -> Float[np.ndarray, " assets"]:
         return self.price.expected_growth(horizon)
+
+    def logarithms(self, dimension: int) -> HostVector:
+        return np.eye(dimension)[0]
 
     def to_state(self, x: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
         return jnp.concatenate([self.price.to_state(x[..., :1]), x[..., 1:]], -1)
@@ -136,6 +140,7 @@ class LiftedProcess(_SquareRoot):
     """
 
     order = 1
+    is_piecewise_constant = False
 
     v0: Float[Any, ""]
     weights: Float[Any, " factors"]
@@ -147,6 +152,9 @@ class LiftedProcess(_SquareRoot):
 
     def bump_sizes(self) -> Float[np.ndarray, " bumps"]:
         return np.array([0.08 * self.v0**0.5 + 1e-6])
+
+    def bumped(self, bumps: Float[Array, " bumps"]) -> Self:
+        return replace(self, v0=(jnp.sqrt(self.v0) + bumps[0]) ** 2)
 
     def distance_to_boundary(self, state: HostVector) -> HostVector:
         return np.append(np.inf, (self.v0 + 1e-6) / self.weights / len(self.weights) ** 0.5)

@@ -1,6 +1,7 @@
 """Correlated lognormal prices whose coefficients are constant in pieces. The step is exact."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -34,6 +35,16 @@ class Lognormal(Process):
 
     def bump_sizes(self) -> Float[np.ndarray, " bumps"]:
         return 0.08 * self.volatility.mean(0) + 1e-6
+
+    def bumped(self, bumps: Float[Array, " bumps"]) -> Self:
+        return replace(self, volatility=self.volatility + bumps)
+
+    @property
+    def is_homogeneous(self) -> bool:
+        return True
+
+    def logarithms(self, dimension: int) -> HostVector:
+        return np.ones(dimension)
 
     def mandatory_times(self) -> Times:
         return self.ends[self.is_mandatory > 0]

@@ -1,0 +1,137 @@
+"""Where a problem's meshes lie, how fine they are, and which of them are solved to measure the error."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from parabolax.core.jit import T
+from parabolax.equation.problem import Problem
+from parabolax.methods.finite_difference.breaks import find_axes
+from parabolax.methods.finite_difference.data import Data
+from parabolax.methods.finite_difference.discretisation import Discretisation, work
+from parabolax.methods.finite_difference.domain import Domain
+from parabolax.methods.finite_difference.mesh import Axis, Mesh, Nodes
+from parabolax.methods.finite_difference.periods import Periods
+from parabolax.simulation.partition import Partition
+
+_SPLITS = 4, 2, 1  # the parts into which each level cuts the cells and the steps of the coarsest
+_OUTER = 2 ** (np.arange(1, 5) / 4)  # further nodes, as multiples of an axis's end
+_INNER = 0.85  # of an axis's end: where a narrower box ends
+_SEARCHED_PIECES = 4  # of the partition, at which break points are looked for
+_COUNTS = np.unique(np.round(2 ** (np.arange(4, 100) / 4))).astype(int)  # few, so that many problems share a shape
+_FIRST_CELLS = {1: 24, 2: 10, 3: 6}  # by the number of states
+
+
+class Resolution(NamedTuple):
+    """Of the coarsest level."""
+
+    cells: tuple[int, ...]  # by axis
+    steps: int
+
+    def scaled(self, factors: Float[np.ndarray, " axes"]) -> "Resolution":
+        """By a factor for each axis and one for time. Nothing gets coarser."""
+        wanted = np.array([*self.cells, self.steps]) * factors.clip(1)
+        *cells, steps = _COUNTS[np.searchsorted(_COUNTS, 0.95 * wanted).clip(max=len(_COUNTS) - 1)].tolist()
+        return Resolution(tuple(map(max, cells, self.cells)), max(steps, self.steps))
+
+
+class Plan(NamedTuple, Generic[T]):
+    """The solves of one round, or their results."""
+
+    levels: list[T]  # nested, and the finest first
+    other_box: T  # the coarsest level, in a wider box or a narrower one
+    probes: list[T]  # the coarsest level with twice the cells on each axis in turn, and with twice the steps
+
+    @property
+    def all(self) -> list[T]:
+        return [*self.levels, self.other_box, *self.probes]
+
+    def like(self, results: Iterator[Any]) -> "Plan[Any]":
+        """From results in the order of `all`."""
+        return Plan([*islice(results, len(self.levels))], next(results), [*islice(results, len(self.probes))])
+
+
+@dataclass(frozen=True)
+class Layout:
+    problem: Problem
+    data: Data
+    domain: Domain
+    periods: Periods
+    axes: list[Axis]
+    partition: Partition
+    fixed_steps: int | None  # of the finest level, if the user chose them
+
+    @staticmethod
+    @np.errstate(all="ignore")
+    def of(
+        problem: Problem, partition: Partition, negligible: Callable[[float], float], fixed_steps: int | None = None
+    ) -> "Layout":
+        domain = Domain.of(problem.equation, partition, negligible)
+        data, periods = Data(problem.equation, domain.frame), Periods.of(problem, partition)
+        return Layout(problem, data, domain, periods, _axes(data, domain, partition), partition, fixed_steps)
+
+    @np.errstate(all="ignore")
+    def widened(self, factor: float = 2) -> "Layout":
+        domain = self.domain._replace(box=factor * self.domain.box)
+        return replace(self, domain=domain, axes=_axes(self.data, domain, self.partition))
+
+    def first_resolution(self, accuracy: float) -> Resolution:
+        """On one axis, what usually gives this relative accuracy. On more, a cheap one from which to plan."""
+        d = len(self.axes)
+        first = Resolution((_FIRST_CELLS[d],) * d, 6 if d == 1 else 4)
+        factor = min((5e-4 / max(accuracy, 1e-300)) ** (1 / 3), 8) if d == 1 else 1.0
+        return self.enough(first.scaled(np.full(d + 1, factor)))
+
+    def enough(self, resolution: Resolution) -> Resolution:
+        """With at least two cells for each node that an axis must have."""
+        cells = (max(count, 2 * len(axis.fixed) - 2) for count, axis in zip(resolution.cells, self.axes, strict=True))
+        return resolution._replace(cells=tuple(cells))
+
+    def size(self, resolution: Resolution) -> tuple[int, int, float]:
+        """The nodes and the steps of the finest level, and roughly the work of a round."""
+        shape = tuple(_SPLITS[0] * count + 1 for count in resolution.cells)
+        steps = _SPLITS[0] * int(self._counts(resolution).sum())
+        return math.prod(shape), steps, 1.5 * work(self.problem, shape, steps)
+
+    def plan(self, resolution: Resolution, is_probed: bool) -> Plan[Discretisation]:
+        finest = [axis.nodes(cells, _SPLITS[0]) for axis, cells in zip(self.axes, resolution.cells, strict=True)]
+        counts, d = self._counts(resolution), len(finest)
+
+        def split(parts: Sequence[int]) -> Discretisation:
+            return self.on([p[:: _SPLITS[0] // k] for p, k in zip(finest, parts, strict=False)], parts[-1] * counts)
+
+        levels = [split([parts] * (d + 1)) for parts in _SPLITS]
+        probes = [*map(split, 1 + np.eye(d + 1, dtype=int))] if is_probed else []
+        other_box = [*map(self._other_box, levels[-1].mesh.nodes, self.axes)]
+        return Plan(levels, self.on(other_box, counts), probes)
+
+    def on(self, nodes: list[Nodes], counts: Any) -> Discretisation:
+        return Discretisation(
+            self.problem, self.data, self.axes, Mesh.of(nodes, self.axes), self.periods, tuple(map(int, counts))
+        )
+
+    def _counts(self, resolution: Resolution) -> Any:
+        if self.fixed_steps:
+            return np.array(self.periods.counts_in_all(-(-self.fixed_steps // _SPLITS[0])))
+        return np.array(self.periods.counts(resolution.steps))
+
+    def _other_box(self, p: Nodes, axis: Axis) -> Nodes:
+        """Twice as wide; but narrower if the driver is nonlinear, since on wide cells far out it could blow up."""
+        below, above = (np.zeros(0) if is_wall else _OUTER for is_wall in axis.walls)
+        if self.problem.equation.linear:
+            return np.concatenate([p[0] * below[::-1], p, p[-1] * above])
+        low, high = p[[0, -1]] * np.where(axis.walls, 1, _INNER)
+        return np.concatenate([[low], p[(low < p) & (p < high)], [high]])
+
+
+def _axes(data: Data, domain: Domain, partition: Partition) -> list[Axis]:
+    """They are searched as far as the wider box reaches."""
+    starts, lengths = partition.edges[:-1], np.diff(partition.edges)
+    times = (starts + 0.618 * lengths)[:: -(-partition.pieces // _SEARCHED_PIECES)]
+    found = find_axes(data, domain._replace(box=1.05 * _OUTER[-1] * domain.box), times)
+    return [axis.within(low, high) for axis, (low, high) in zip(found, domain.box.T, strict=True)]
