@@ -11,7 +11,7 @@ import parabolax as px
 
 class Known(NamedTuple):
     value: float
-    delta: np.ndarray
+    delta: np.ndarray | None
     gamma: np.ndarray | None
     vega: np.ndarray | None
 

@@ -52,9 +52,10 @@ SURFACE_QUANTILE = 0.97  # the share of the probe points at which the error must
 MAX_BASIS_GAIN = 4  # the most that twice the basis is believed to gain, since two bases can agree by chance
 SECOND_ORDER_SHARE = 0.5  # of the last change with the time step, in place of a third
 
-# Fitted: `finite-difference`, in benchmarks/mesh_calibration.py. At an exercise boundary, where extrapolation gains least
+# Fitted: `finite-difference`, in benchmarks/mesh_calibration.py.
 
 MESH_GAIN = 2  # in place of the 3 of the second order, by which the discrepancy exceeds the error
+MESH_ORDER_MARGIN = 1.3  # where the levels show a lower order
 MAX_MESH_GAIN = 200  # the most that extrapolation is believed to gain
 SURFACE_GAIN = 2  # the same as MESH_GAIN, where the discrepancy includes a coarser level's interpolation
 

@@ -22,7 +22,7 @@ _CONTRAST = 10  # of a second difference there, against those beyond the window
 _ZOOMS, _ZOOM = 4, np.linspace(-1, 1, 129)  # each narrows a bracket 64 times
 _MOST = 24  # break points on an axis
 _NEAR = 100 * SAME  # two break points that are closer than this count as one
-_CLOSED = 1e-5  # the variance, or the move, that a wall's coefficients would give over the horizon
+_DYING, _CLOSED = 1e-2, 1e-5  # the most variance, and outward move, that a wall's coefficients give over the horizon
 _ASIDE = np.array([0.41, 0.29, 0.53])  # a second line's offset. Only a break that both lines cross is along the mesh
 
 
@@ -100,7 +100,9 @@ def _wall(data: Data, k: int, side: int, breaks: Nodes, domain: Domain, times: T
     beyond = [breaks + side * _NEAR if j == k else 0 for j in range(d)]
     is_wall = (_read(data, k, times, beyond)[-1] == 0) & (side * breaks > side * domain.region[(side + 1) // 2, k])
     if not data.equation.process.is_homogeneous:
-        lines = [inside[:, None, None] if j == k else np.array([0, _ASIDE[j]]) for j in range(d)]
-        drift, diffusivity = data.coefficients(times[:, None], lines)
-        is_wall |= (data.equation.horizon * np.maximum(diffusivity[k, k], side * drift[k]) < _CLOSED).all((1, 2))
+        distances = side * np.array([0, 1e4 * SAME])[:, None, None, None]
+        lines = [inside[:, None, None] - distances if j == k else np.array([0, _ASIDE[j]]) for j in range(d)]
+        drift, diffusivity = (data.equation.horizon * each for each in data.coefficients(times[:, None], lines))
+        variance, further = diffusivity[k, k]
+        is_wall |= ((variance <= np.minimum(further / 4, _DYING)) & (side * drift[k, 0] < _CLOSED)).all((1, 2))
     return side * (side * inside[is_wall]).min(initial=np.inf)

@@ -38,10 +38,10 @@ class Domain(NamedTuple):
     size: float  # of the data along paths
 
     @staticmethod
-    def of(equation: Equation, partition: Partition, negligible: Callable[[float], float]) -> "Domain":
+    def of(equation: Equation, partition: Partition, negligible: Callable[[float], float], rotates: bool) -> "Domain":
         """`negligible` gives the error that a value of some size can bear."""
         pilot = _pilot(equation, partition, _STEPS)
-        frame, times, paths = _frame(equation, pilot, partition), pilot.times, pilot.paths
+        frame, times, paths = _frame(equation, pilot, partition, rotates), pilot.times, pilot.paths
         points, data = frame.from_working(times[:, None], paths), Data(equation, frame)
         visited = np.stack([np.minimum(points.min((0, 1)), -1), np.maximum(points.max((0, 1)), 1)])
         region = visited + np.outer([-1, 1], abs(frame.inverse) @ equation.spread)
@@ -66,7 +66,7 @@ class _Pilot(NamedTuple):
     covariance: Float[np.ndarray, "d d"]  # of the noise at the start, over the whole horizon
 
 
-def _pilot(equation: Equation, partition: Partition, steps: int) -> _Pilot:
+def _pilot(equation: Equation, partition: Partition, steps: int, noise_scale: float = 1) -> _Pilot:
     process, start, horizon, d = equation.process, equation.start, float(equation.horizon), len(equation.start)
     edges = np.union1d(required_times(process, horizon, with_jumps=True), partition.edges)
     plain = Data(equation, Frame(np.stack([start, 0 * start]), equation.horizon, np.eye(d), np.eye(d), 0 * start))
@@ -79,7 +79,9 @@ def _pilot(equation: Equation, partition: Partition, steps: int) -> _Pilot:
         paths = start + shares * (drift @ np.diff(edges)) + shares**0.5 * noise
         return _Pilot(horizon * shares.ravel(), paths, covariance)
     grid = Grid.graded(process, required_times(process, horizon), steps, partition=partition)
-    normals = np.random.default_rng(0).normal(size=(grid.steps, _PATHS, process.shocks + process.signs))
+    normals = np.random.default_rng(0).normal(
+        scale=noise_scale, size=(grid.steps, _PATHS, process.shocks + process.signs)
+    )
     extras = np.pad(np.sign(normals[..., process.shocks :]), ((0, 0), (0, 0), (0, process.bumps)))
     noises = map(Noise.of, normals[..., : process.shocks], extras)
     paths = np.array([now.x for now in simulate(grid, np.tile(start, (_PATHS, 1)), noises)])
@@ -89,8 +91,8 @@ def _pilot(equation: Equation, partition: Partition, steps: int) -> _Pilot:
     return _Pilot(grid.times, paths[:, sound], covariance)
 
 
-def _frame(equation: Equation, pilot: _Pilot, partition: Partition) -> Frame:
-    """It takes out a constant correlation, and follows a drift that would carry the paths across the mesh.
+def _frame(equation: Equation, pilot: _Pilot, partition: Partition, rotates: bool) -> Frame:
+    """It may take out a constant correlation, and follows a drift that would carry the paths across the mesh.
 
     With an obstacle it stands still, since the solution then has layers that stay where the obstacle puts them.
     """
@@ -100,7 +102,7 @@ def _frame(equation: Equation, pilot: _Pilot, partition: Partition) -> Frame:
     deviations = np.sqrt(pilot.covariance.diagonal())
     deviations = np.where(deviations > 0, deviations, still)
     correlation = pilot.covariance / np.outer(deviations, deviations)
-    if process.exact and abs(np.triu(correlation, 1)).max() > _CORRELATED:
+    if rotates and process.exact and abs(np.triu(correlation, 1)).max() > _CORRELATED:
         basis, rate = deviations[:, None] * np.linalg.eigh(correlation).eigenvectors[:, ::-1], 0 * rate
         still = np.full(len(start), _STILL)
     inverse = np.linalg.inv(basis)
@@ -110,7 +112,7 @@ def _frame(equation: Equation, pilot: _Pilot, partition: Partition) -> Frame:
     travel = np.where(may_move & (abs(travel) > _TRAVEL * noise), travel, 0)
     path, remaining = np.stack([travel, travel]) / 2, abs(middle - np.outer(pilot.times / horizon, travel)).max(0)
     if (bends := may_move & (rate == 0) & (remaining > _BENT * noise)).any() and not process.is_homogeneous:
-        pilot = _pilot(equation, partition, _CURVE_STEPS)
+        pilot = _pilot(equation, partition, _CURVE_STEPS, noise_scale=0)
         middle, _ = _middle_and_spread((pilot.paths - start) @ inverse.T)
         curve = chebyshev.chebfit(2 * pilot.times / horizon - 1, middle, _CURVE_DEGREE)
         curve[0] -= chebyshev.chebval(-1, curve)

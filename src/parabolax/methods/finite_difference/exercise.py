@@ -27,7 +27,7 @@ def exercise_probabilities(problem: Problem) -> tuple[Times, Times]:
         return np.zeros(0), np.zeros(0)
     with precision(double=True), one_blas_thread():
         request, (cells, steps) = Request.of(problem), _RESOLUTIONS[problem.dimension]
-        layout = Layout.of(problem, request.partition, request.tolerance.negligible)
+        layout = Layout.of(problem, request.partition, request.tolerance.negligible, rotates=True)
         resolution = layout.enough(Resolution((cells,) * problem.dimension, steps))
         nodes = [axis.nodes(count) for axis, count in zip(layout.axes, resolution.cells, strict=True)]
         level = replace(layout.on(nodes, layout.periods.counts(steps)), keeps_history=True)

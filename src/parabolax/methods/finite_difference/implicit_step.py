@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from parabolax.methods.finite_difference.operator import Fields, Mask, Operator
+from parabolax.methods.finite_difference.subcell import Boundaries
 
 _ROUNDING = 1e-13  # of the obstacle: a node changes sides only for more than this
 _SETTLED = 1e-2  # a correction, against the whole change in the step, after which the driver is not linearised again
@@ -28,6 +29,7 @@ class Stepped(NamedTuple):
     u: Fields
     exercised: Mask
     operator: Operator  # as last linearised
+    boundaries: Boundaries | None
 
 
 def take(step: Step, previous: Fields, guess: Fields, exercised: Mask) -> Stepped:
@@ -38,15 +40,17 @@ def take(step: Step, previous: Fields, guess: Fields, exercised: Mask) -> Steppe
     # The factors hardly damp what is rough along two axes, and an extrapolated first iterate would amplify it.
     u, operator, is_settled = previous if is_split else guess, step.linearise(guess), step.is_linear
     exercised = exercised if obstacle is None else exercised & (obstacle > -np.inf)
+    residual = u
     for iteration in range(most):
         going = np.full(len(u), iteration < fewest or not is_settled)
         if obstacle is None and not going.any():
             break
         if iteration and not is_settled:
             operator = step.linearise(guess := u)
-        residual, free = step.right - u + length * operator.apply(u), length
+        residual = step.right - u + length * operator.apply(u)
         if operator.source is not None:
             residual += length * operator.source
+        right, free = residual, length
         if obstacle is not None:
             gap = obstacle - u
             if iteration:
@@ -55,25 +59,30 @@ def take(step: Step, previous: Fields, guess: Fields, exercised: Mask) -> Steppe
                 exercised = policy
             if not going.any():
                 break
-            residual, free = np.where(exercised, gap, residual), np.where(exercised, 0, length)
+            right, free = np.where(exercised, gap, residual), np.where(exercised, 0, length)
         if going.all():
-            u = u + operator.solve(free, residual)
+            u = u + operator.solve(free, right)
         else:
-            u[going] += operator.select(going).solve(free[going], residual[going])
-        is_settled = (
-            step.is_linear
-            or not abs(u - guess)[watched].max() > _SETTLED * abs(u - previous)[watched].max()
-            or iteration >= _MOST_ITERATIONS
-        )
-    return Stepped(u if obstacle is None else np.maximum(u, obstacle), exercised, operator)
+            u[going] += operator.select(going).solve(free[going], right[going])
+        if not step.is_linear:
+            correction, change = (abs(u - each)[watched].max() for each in (guess, previous))
+            is_settled = iteration >= _MOST_ITERATIONS or not correction > _SETTLED * change
+    if obstacle is None:
+        return Stepped(u, exercised, operator, None)
+    if is_split:
+        return Stepped(np.maximum(u, obstacle), exercised, operator, None)
+    boundaries = Boundaries.of(exercised, residual, length, operator.stencils[0])
+    u = u + operator.solve(np.where(exercised, 0, length), boundaries.field(boundaries.heights, u))
+    return Stepped(np.maximum(u, obstacle), exercised, operator, boundaries)
 
 
 def tangent(stepped: Stepped, length: Fields, right: Fields, previous: Fields) -> Fields:
     """The step of a derivative by a parameter. The policy is optimal, so its own change has no effect."""
-    operator, u = stepped.operator, previous
-    length, right = np.where(stepped.exercised, 0, length), np.where(stepped.exercised, 0, right)
+    _, exercised, operator, boundaries = stepped
+    u, length, right = previous, np.where(exercised, 0, length), np.where(exercised, 0, right)
     if u.ndim == 2:
-        return operator.solve(length, right)
+        u = operator.solve(length, right)
+        return u + operator.solve(length, boundaries.tangent(u)) if boundaries else u
     for _ in range(_SPLIT_ITERATIONS):
         u = u + operator.solve(length, right - u + length * operator.apply(u))
     return u

@@ -15,13 +15,14 @@ from parabolax.methods.finite_difference.breaks import find_axes
 from parabolax.methods.finite_difference.data import Data
 from parabolax.methods.finite_difference.discretisation import Discretisation, work
 from parabolax.methods.finite_difference.domain import Domain
-from parabolax.methods.finite_difference.mesh import Axis, Mesh, Nodes
+from parabolax.methods.finite_difference.mesh import SAME, Axis, Mesh, Nodes
 from parabolax.methods.finite_difference.periods import Periods
 from parabolax.simulation.partition import Partition
 
 _SPLITS = 4, 2, 1  # the parts into which each level cuts the cells and the steps of the coarsest
 _OUTER = 2 ** (np.arange(1, 5) / 4)  # further nodes, as multiples of an axis's end
 _INNER = 0.85  # of an axis's end: where a narrower box ends
+_SHARP_WIDTH, _SHARP_POWER = 1e-3, 4
 _SEARCHED_PIECES = 4  # of the partition, at which break points are looked for
 _COUNTS = np.unique(np.round(2 ** (np.arange(4, 100) / 4))).astype(int)  # few, so that many problems share a shape
 _FIRST_CELLS = {1: 24, 2: 10, 3: 6}  # by the number of states
@@ -69,16 +70,37 @@ class Layout:
     @staticmethod
     @np.errstate(all="ignore")
     def of(
-        problem: Problem, partition: Partition, negligible: Callable[[float], float], fixed_steps: int | None = None
+        problem: Problem,
+        partition: Partition,
+        negligible: Callable[[float], float],
+        rotates: bool,
+        fixed_steps: int | None = None,
     ) -> "Layout":
-        domain = Domain.of(problem.equation, partition, negligible)
+        domain = Domain.of(problem.equation, partition, negligible, rotates)
         data, periods = Data(problem.equation, domain.frame), Periods.of(problem, partition)
-        return Layout(problem, data, domain, periods, _axes(data, domain, partition), partition, fixed_steps)
+        layout = Layout(problem, data, domain, periods, _axes(data, domain, partition), partition, fixed_steps)
+        # Beside a jump the gradient is unbounded, and a driver that is nonlinear in it feels the very first moments.
+        equation = problem.equation
+        return layout.sharpened() if equation.uses_z and not equation.linear and layout._has_jump() else layout
+
+    @property
+    def rotates(self) -> bool:
+        return np.count_nonzero(self.domain.frame.basis) > len(self.axes)
+
+    def sharpened(self) -> "Layout":
+        """With nodes and steps so crowded at the break points and the horizon as to follow the layers there."""
+        axes = [axis._replace(break_width=_SHARP_WIDTH) for axis in self.axes]
+        return replace(self, axes=axes, periods=self.periods._replace(power=_SHARP_POWER))
 
     @np.errstate(all="ignore")
-    def widened(self, factor: float = 2) -> "Layout":
+    def widened(self, factor: float | None = None) -> "Layout":
+        """By default to the wider box, or by as much as the narrower one leaves out."""
+        factor = factor or (_OUTER[-1] if self.problem.equation.linear else 1 / _INNER)
         domain = self.domain._replace(box=factor * self.domain.box)
-        return replace(self, domain=domain, axes=_axes(self.data, domain, self.partition))
+        axes = [
+            axis._replace(break_width=self.axes[0].break_width) for axis in _axes(self.data, domain, self.partition)
+        ]
+        return replace(self, domain=domain, axes=axes)
 
     def first_resolution(self, accuracy: float) -> Resolution:
         """On one axis, what usually gives this relative accuracy. On more, a cheap one from which to plan."""
@@ -114,6 +136,17 @@ class Layout:
         return Discretisation(
             self.problem, self.data, self.axes, Mesh.of(nodes, self.axes), self.periods, tuple(map(int, counts))
         )
+
+    def _has_jump(self) -> bool:
+        """In the terminal function, on the lines through the start."""
+        for k, axis in enumerate(self.axes):
+            sides = axis.breaks + np.array([[-SAME], [SAME]])
+            below, above = (
+                self.data.terminal([sides * (j == k) for j in range(len(self.axes))]) if len(axis.breaks) else sides
+            )
+            if (abs(above - below) > 1e-4 * self.domain.size).any():
+                return True
+        return False
 
     def _counts(self, resolution: Resolution) -> Any:
         if self.fixed_steps:

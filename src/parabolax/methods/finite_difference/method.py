@@ -7,17 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
 
-import numpy as np
-
-from parabolax.core.errors import Diverged, SolverError
+from parabolax.core.errors import Diverged, InputError, SolverError
 from parabolax.core.runtime import precision
-from parabolax.estimation.estimate import Estimate, Tolerance
+from parabolax.estimation.estimate import Tolerance
 from parabolax.estimation.refine import refine, refinements
-from parabolax.estimation.sensitivities import from_working_coordinates
 from parabolax.methods.base import Method, Outcome, Supports
-from parabolax.methods.finite_difference.estimator import StartEstimator, solve_planned
+from parabolax.methods.finite_difference.estimator import DerivativeEstimator, ValueEstimator
 from parabolax.methods.finite_difference.exercise import exercise_probabilities
-from parabolax.methods.finite_difference.start import Start
+from parabolax.methods.finite_difference.layout import Layout
+from parabolax.methods.finite_difference.refinement import MeshEstimator, solve_planned
 from parabolax.methods.finite_difference.surface import fit_surface
 from parabolax.methods.request import Request
 
@@ -43,52 +41,66 @@ class FiniteDifference(Method):
     def solve(self, request: Request) -> Outcome:
         request.progress("compiling", 0)
         with precision(double=True):
-            try:
-                estimator = StartEstimator(request, self.steps)
-            except Diverged as failure:
-                raise SolverError(str(failure)) from None
-            estimate, steps, partition = request.refine(estimator), estimator.steps, request.partition
-            if estimator.failures and estimate.error > estimator.target(estimate):
+            value = self._estimator(request)
+            estimate, partition = request.refine(value), request.partition
+            usual = max(
+                each.target(estimate.value, value.layout.domain.size) for each in (request.tolerance, Tolerance())
+            )
+            if value.failures and not estimate.error <= usual:
                 raise SolverError(
                     "finite-difference does not converge: the solution may blow up, or the data may not be finite "
                     "everywhere on the mesh; use backward"
                 )
-            estimator.turn_to_derivatives()
-            refine(estimator, request.budget)
-        outcome = _outcome(estimator, estimate, steps)
+            refine(derivatives := DerivativeEstimator(value), request.budget)
+        outcome = _outcome(value, derivatives)._replace(estimate=estimate)
         # The bar must hold over the surface too. That is refined to it, which is affordable if it is not too narrow.
         wanted = min(each.target(estimate.value, outcome.size) for each in (request.tolerance, Tolerance())) / 2
         estimate = estimate._replace(surface=max(wanted - estimate.error, 0))
         return outcome._replace(
             estimate=estimate,
-            surface=partial(fit_surface, request.problem, partition, estimate.value, estimate.error),
+            surface=partial(
+                fit_surface, request.problem, partition, value.layout.rotates, estimate.value, estimate.error
+            ),
             exercise_probabilities=partial(exercise_probabilities, request.problem),
         )
 
     def solve_batch(self, requests: Sequence[Request]) -> list[Outcome | None]:
         """Their starts alone, together. One that fails or falls short is None, and is best solved by itself."""
-        found: dict[int, StartEstimator] = {}
+        values: dict[int, ValueEstimator] = {}
         with precision(double=True):
             for k, request in enumerate(requests):
-                with suppress(Diverged, ValueError):
-                    found[k] = StartEstimator(request, self.steps)
-            _refine_together([*found.values()])
-            found = {k: each for k, each in found.items() if each.latest.error <= each.target(each.latest)}
-            values = {k: (each.latest, each.steps) for k, each in found.items()}
-            for each in found.values():
-                each.turn_to_derivatives()
-            _refine_together([*found.values()])
-        return [_outcome(found[k], *values[k]) if k in found else None for k in range(len(requests))]
+                with suppress(InputError, SolverError):
+                    values[k] = self._estimator(request)
+            _refine_together([*values.values()])
+            met = [k for k, each in values.items() if each.latest.error <= each.target(each.latest)]
+            derivatives = {k: DerivativeEstimator(values[k]) for k in met}
+            _refine_together([*derivatives.values()])
+        return [_outcome(values[k], derivatives[k]) if k in derivatives else None for k in range(len(requests))]
+
+    def _estimator(self, request: Request) -> ValueEstimator:
+        """A rotation takes out a correlation, but may turn the data's kinks across the cells. A first round decides."""
+
+        def estimator(rotates: bool) -> ValueEstimator:
+            negligible = request.tolerance.negligible
+            return ValueEstimator(
+                request, Layout.of(request.problem, request.partition, negligible, rotates, self.steps)
+            )
+
+        try:
+            rotated = estimator(rotates=True)
+        except Diverged as failure:
+            raise SolverError(str(failure)) from None
+        if not rotated.layout.rotates:
+            return rotated
+        return min(rotated, estimator(rotates=False), key=ValueEstimator.promise)
 
 
-def _refine_together(estimators: list[StartEstimator]) -> None:
+def _refine_together(estimators: Sequence[MeshEstimator]) -> None:
     solve_planned(estimators)
     for _ in zip_longest(*(refinements(each, each.request.budget) for each in estimators)):
         solve_planned(estimators)
 
 
-def _outcome(estimator: StartEstimator, estimate: Estimate, steps: int) -> Outcome:
-    request, size = estimator.request, estimator.layout.domain.size
-    _, gradient, *greeks = Start.unpack(np.stack([estimator.numbers, estimator.errors]), request.problem.dimension)
-    sensitivities = from_working_coordinates(request.problem, gradient, *(greeks if request.greeks else []))
-    return Outcome(estimate, sensitivities, steps, size=size, is_at_boundary=estimator.is_at_boundary)
+def _outcome(value: ValueEstimator, derivatives: DerivativeEstimator) -> Outcome:
+    size, is_at_boundary = value.layout.domain.size, value.found.is_at_boundary
+    return Outcome(value.latest, derivatives.sensitivities(), value.steps, size=size, is_at_boundary=is_at_boundary)

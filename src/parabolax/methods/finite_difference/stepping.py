@@ -66,7 +66,13 @@ def _solve(batch: list[Discretisation]) -> list[Solved]:
         if kept:
             histories.append(np.stack([u for u, _ in kept], 1))
             policies.append(np.stack([exercised for _, exercised in kept], 1, dtype=np.float16))
-    found = now.u, now.tangents, None if now.obstacle is None else now.obstacle - now.u, histories, policies
+    found = (
+        now.u,
+        now.tangents,
+        None if now.obstacle is None else np.where(now.exercised, 0, now.obstacle - now.u),
+        histories,
+        policies,
+    )
     return [Solved(*jax.tree.map(itemgetter(k), found)) for k in range(len(batch))]
 
 
@@ -92,7 +98,7 @@ def _period(batch: list[Discretisation], period: int, end: _State) -> Iterator[_
         right, *rights = (new + weight * (new - old) for new, old in zip(now, earlier, strict=True))
         linearise = partial(first.linearise, generator, times[0, n + 1], length)
         step = Step(linearise, first.problem.equation.linear, length, right, obstacle, watched)
-        u, exercised, _ = stepped = take(step, u, u + ratio * (u - earlier[0]), exercised)
+        u, exercised, *_ = stepped = take(step, u, u + ratio * (u - earlier[0]), exercised)
         tangents = zip(derivatives, rights, now[1:], strict=True)
         earlier = now
         now = [u, *(tangent(stepped, length, right + length * each.apply(u), old) for each, right, old in tangents)]

@@ -15,10 +15,10 @@ from parabolax.estimation import calibration
 from parabolax.estimation.estimate import Estimate
 from parabolax.estimation.refine import refine
 from parabolax.methods.finite_difference.discretisation import Discretisation
-from parabolax.methods.finite_difference.estimator import MeshEstimator
 from parabolax.methods.finite_difference.interpolant import Interpolant, Table, Weights, resampled
 from parabolax.methods.finite_difference.layout import Layout, Plan
 from parabolax.methods.finite_difference.mesh import Mesh
+from parabolax.methods.finite_difference.refinement import MeshEstimator
 from parabolax.methods.finite_difference.stepping import Solved
 from parabolax.methods.request import Request
 from parabolax.simulation.partition import Partition
@@ -28,17 +28,15 @@ History = Float[np.ndarray, "times ..."]
 
 _WORK = 2.5e9
 _WIDER = 1.4  # the box, since the edge of the region is that much nearer to it than the start is
-_POWER = 3  # of the steps, and
-_BREAK_WIDTH = 0.004  # the crowding at break points, which together follow a kink's layer up to the horizon
 _UNCOVERED = {1: 1e-6, 2: 1e-3, 3: 1e-2}  # the share of the region's volume that may stay outside the bar, by states
 _MARKS = np.linspace(0, 1, 11)  # shares of the horizon that are dates, for plots
 
 
-def fit_surface(problem: Problem, partition: Partition, value: float, error: float) -> Surface:
+def fit_surface(problem: Problem, partition: Partition, rotates: bool, value: float, error: float) -> Surface:
     """With this value at the start. Where this error cannot be reached, it does not count as solved."""
     request = Request.of(problem, atol=error or 1e-300)
     with precision(double=True), one_blas_thread():
-        estimator = _SurfaceEstimator(request, partition)
+        estimator = _SurfaceEstimator(request, partition, rotates)
         refine(estimator, request.budget)
     if estimator.function is None:
         raise SolverError("finite-difference is unstable away from the start, so it has no surface; use backward")
@@ -49,12 +47,11 @@ def fit_surface(problem: Problem, partition: Partition, value: float, error: flo
 class _SurfaceEstimator(MeshEstimator):
     most_values = 8e6  # which are stored
 
-    def __init__(self, request: Request, partition: Partition) -> None:
+    def __init__(self, request: Request, partition: Partition, rotates: bool) -> None:
         self.function: Interpolant | None = None
-        layout = Layout.of(request.problem, partition, request.tolerance.negligible).widened(_WIDER)
-        if request.problem.dimension == 1:
-            axes = [axis._replace(break_width=_BREAK_WIDTH) for axis in layout.axes]
-            layout = replace(layout, axes=axes, periods=layout.periods._replace(power=_POWER))
+        layout = Layout.of(request.problem, partition, request.tolerance.negligible, rotates).widened(_WIDER)
+        if request.problem.dimension == 1 and (len(layout.axes[0].breaks) or request.problem.obstacle):
+            layout = layout.sharpened()
         resolution = layout.first_resolution(request.tolerance.target(0, 0) / (layout.domain.size or 1))
         super().__init__(request, replace(layout, periods=layout.periods._replace(fewest=3)), resolution, _WORK)
 
