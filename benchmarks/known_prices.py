@@ -47,7 +47,9 @@ def _convolved(
         held = signal.fftconvolve(np.pad(value, reach, "edge"), weights / weights.sum(), "valid") * np.exp(
             -rate * length
         )
-        value = np.maximum(held, payoff) if t in dates else held
+        # A digital's node at the strike stands for a cell that is exercised in part.
+        best = held + digital * np.maximum(1 - held, 0) if "digital" in option.payoff else np.maximum(held, payoff)
+        value = best if t in dates else held
     low, middle, high = value[count - 4 : count + 5 : 4]
     return np.array([middle, (high - low) / (8 * step), (high - 2 * middle + low) / (4 * step) ** 2])
 

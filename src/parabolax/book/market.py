@@ -33,6 +33,7 @@ class Market:
         self._cells, self._rows = Cells(assets, _COLUMNS, ignore), defaultdict(list)
         for row in range(len(self._cells)):
             self._rows[key(self._cells.cell(row, "name"))].append(row)
+        self._models: dict[tuple, BlackScholes] = {}
         self._correlations = None if correlation is None else read_correlations(correlation)
         if self._correlations and not self._correlations.labels:
             raise InputError(f"{correlation} has no labels; put the assets' names above its columns")
@@ -48,6 +49,12 @@ class Market:
         return self._cells.currency(self._row(name))
 
     def model(self, names: list[str], rate: float | str) -> BlackScholes:
+        """The same object for all trades on these assets, so that it is checked once."""
+        if (wanted := (*names, rate)) not in self._models:
+            self._models[wanted] = self._model(names, rate)
+        return self._models[wanted]
+
+    def _model(self, names: list[str], rate: float | str) -> BlackScholes:
         spot, volatility, dividend = map(list, zip(*map(self._asset, names), strict=True))
         if len(names) > 1 and self._correlations is None:
             raise InputError("several underlyings need a table of correlations")

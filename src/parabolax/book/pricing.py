@@ -1,6 +1,7 @@
 """The entry point for books."""
 
 import hashlib
+import time
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import replace
@@ -18,13 +19,14 @@ from parabolax.book.trades import Row, Terms, read_trades
 from parabolax.core.errors import InputError, SolverError
 from parabolax.core.json import to_json
 from parabolax.core.workers import Lost, Workers
-from parabolax.finance.pricing import price_trade
-from parabolax.finance.quote import GREEKS
+from parabolax.finance.pricing import price_batch, price_trade
+from parabolax.finance.quote import GREEKS, Quote
 from parabolax.finance.trade import Trade, as_tables
 from parabolax.methods.request import Request, checked_options
 
 _VERSION = version("parabolax")
 _GREEK_WORK = 1 / 3  # of what a lone price gives them; their noise averages out in a book's totals
+_BATCH = 128  # trades: enough to share the cost of a step, and under a second of work
 _FORMULAS = 24  # whose compiled code a worker holds at once
 _formulas_met: set[Any] = set()
 
@@ -84,7 +86,8 @@ def price_book(
             if row.fault:
                 add(k, {"status": "bad", "message": row.fault})
         tasks = {key: (rows[k].id, rows[k].terms, settings) for key, k in places.items()}
-        journal.run_missing(_price, tasks, workers, lambda key, outcome: add(places[key], outcome))
+        sizes = {key: _batch_size(rows[k], settings) for key, k in places.items()}
+        journal.run_missing(_price, tasks, workers, lambda key, outcome: add(places[key], outcome), sizes.__getitem__)
         book = Book([prices[k] for k in range(len(rows))])
         if folder:
             folder.end(book)
@@ -112,20 +115,40 @@ def _digest(row: Row, settings: _Settings) -> str:
     return hashlib.sha256(to_json(described).encode()).hexdigest()
 
 
-def _price(name: str, terms: Terms, settings: _Settings) -> Outcome:
+def _batch_size(row: Row, settings: _Settings) -> int:
+    """A trade goes alone if it may be slow, has code of its own to compile, or has its own time limit."""
+    assert row.terms is not None
+    is_quick = len(row.underlyings) == 1 and row.terms.option.strike is not None
+    return _BATCH if is_quick and settings.max_seconds is None else 1
+
+
+def _price(tasks: list[tuple[str, Terms, _Settings]]) -> list[Outcome]:
     """On a worker."""
-    if terms.option.strike is None:  # each formula has code of its own
-        _formulas_met.add(terms.option.payoff)
-        if len(_formulas_met) > _FORMULAS:
-            jax.clear_caches()
-            _formulas_met.clear()
+    _formulas_met.update(terms.option.payoff for _, terms, _ in tasks if terms.option.strike is None)
+    if len(_formulas_met) > _FORMULAS:
+        jax.clear_caches()
+        _formulas_met.clear()
     try:
-        trade = Trade(*terms)
-        request = Request.of(trade.problem, *settings)
-        quote = price_trade(trade, replace(request, seed=request.seed / name, derivative_work=_GREEK_WORK))
+        started, trades = time.perf_counter(), [Trade(*terms) for _, terms, _ in tasks]
+        quotes = price_batch(trades, [*map(_request, trades, tasks)])
+        seconds = (time.perf_counter() - started) / len(tasks)
+        quotes = [each and replace(each, seconds=seconds) for each in quotes]
+        found = zip(quotes, trades, tasks, strict=True)
+        return [_outcome(quote or price_trade(trade, _request(trade, task))) for quote, trade, task in found]
     except (InputError, SolverError) as error:
-        return {"status": "failed" if isinstance(error, SolverError) else "bad", "message": str(error)}
+        if len(tasks) > 1:
+            return [outcome for task in tasks for outcome in _price([task])]
+        return [{"status": "failed" if isinstance(error, SolverError) else "bad", "message": str(error)}]
+
+
+def _request(trade: Trade, task: tuple[str, Terms, _Settings]) -> Request:
+    name, _, settings = task
+    request = Request.of(trade.problem, *settings)
+    return replace(request, seed=request.seed / name, derivative_work=_GREEK_WORK)
+
+
+def _outcome(quote: Quote) -> Outcome:
     status = {"status": "ok"} if quote.converged else {"status": "limit", "message": quote.shortfall()}
     figures = {"price": quote.value} | {name: getattr(quote, name) for name in ("error", "lower", "upper", *GREEKS)}
     figures = {name: np.asarray(each, float).tolist() for name, each in figures.items()}
-    return status | figures | {"seconds": round(quote.seconds, 1)}
+    return status | figures | {"seconds": float(f"{quote.seconds:.2g}")}

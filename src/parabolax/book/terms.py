@@ -30,8 +30,9 @@ def read_option(cells: Cells, k: int, assets: int) -> Option:
             option.function(assets)
     for name, term in ("on", cells.text(k, "on")), ("weights", cells.numbers(k, "weights", percentage=True)):
         with cells.blaming(k, name):
-            option = replace(option, **{name: term or None})
-            option.function(assets)
+            option = replace(option, **{name: term}) if term else option
+            if term or assets > 1:
+                option.function(assets)
     return option
 
 

@@ -1,5 +1,6 @@
 """Many solves at once, on any executor: by default, processes on this machine."""
 
+import gc
 import os
 import signal
 import threading
@@ -81,6 +82,7 @@ def _serve(lifeline: Connection) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     replace_torn_entries()
+    gc.set_threshold(50_000)  # as in the command line
 
     def watch() -> None:
         with suppress(EOFError, OSError):

@@ -1,7 +1,9 @@
 """The equation as solvers see it, and its data on batches of points."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -146,7 +148,24 @@ def linearise(equation: Equation, t: Scalar, x: Points, value: PerPoint, gradien
 
 def lower_bound(equation: Equation) -> float:
     """Zero if neither the terminal function nor the driver at u = 0 can be negative, and otherwise minus infinity."""
-    equation = jax.tree.map(np.array, equation)  # copies, because JAX remembers an array in the precision it first saw
+    numbers, structure = jax.tree.flatten(equation)
+    signs = tuple(np.packbits([np.greater(each, 0), np.greater_equal(each, 0)]).tobytes() for each in numbers)
+    return _lower_bound(_Form(structure, tuple(map(np.shape, numbers)), signs, equation))
+
+
+@dataclass(frozen=True)
+class _Form:
+    """All that the proof of a sign depends on, so that one proof serves a whole book."""
+
+    structure: Any
+    shapes: tuple[tuple[int, ...], ...]
+    signs: tuple[bytes, ...]
+    equation: Equation = field(compare=False)
+
+
+@lru_cache(32)
+def _lower_bound(form: _Form) -> float:
+    equation = jax.tree.map(np.array, form.equation)  # copies: JAX remembers an array in the precision it first saw
 
     def data(t: Scalar, x: Vector) -> tuple[Scalar, Scalar]:
         return equation.terminal(x), equation.driver(t, x, jnp.zeros(()), equation.z(t, x, jnp.zeros_like(x)))

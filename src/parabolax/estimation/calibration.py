@@ -54,9 +54,9 @@ SECOND_ORDER_SHARE = 0.5  # of the last change with the time step, in place of a
 
 # Fitted: `finite-difference`, in benchmarks/mesh_calibration.py.
 
-MESH_GAIN = 2  # in place of the 3 of the second order, by which the discrepancy exceeds the error
+MESH_GAIN = 2  # by which the discrepancy exceeds the error, in place of the 3 of the second order
 MESH_ORDER_MARGIN = 1.3  # where the levels show a lower order
-MAX_MESH_GAIN = 200  # the most that extrapolation is believed to gain
+MESH_NEXT_TERM = 2.5  # the error is at least this times the correction, over the nodes of the coarsest level's axis
 SURFACE_GAIN = 2  # the same as MESH_GAIN, where the discrepancy includes a coarser level's interpolation
 
 # Fitted: derivatives

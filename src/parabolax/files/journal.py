@@ -4,6 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from itertools import groupby
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -13,6 +14,7 @@ from parabolax.core.workers import Lost, Workers, run_tasks
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
+Task = TypeVar("Task")
 
 
 class Journal(ABC, Generic[Key, Result]):
@@ -48,24 +50,38 @@ class Journal(ABC, Generic[Key, Result]):
 
     def run_missing(
         self,
-        function: Callable[..., Result],
-        tasks: Mapping[Key, tuple],
+        function: Callable[[list[Task]], list[Result]],
+        tasks: Mapping[Key, Task],
         workers: Workers,
         report: Callable[[Key, Result | Lost], None],
+        batch_size: Callable[[Key], int] = lambda key: 1,
     ) -> None:
-        """Call `function(*task)` for each key that has no result. A lost task is not kept, so it is tried again."""
-        missing = [key for key in tasks if key not in self.results]
-        with closing(run_tasks(function, [tasks[key] for key in missing], workers)) as finished:
-            for k, result in finished:
-                if not isinstance(result, Lost):
-                    self._keep(missing[k], result)
-                report(missing[k], result)
+        """Call `function` on batches of the tasks that have no result. A batch holds neighbours of one `batch_size`.
 
-    def _keep(self, key: Key, result: Result) -> None:
-        self.results[key] = result
+        The tasks of a lost batch are tried singly. A lost task is not kept, so the next run tries it again.
+        """
+        missing, batches, singly = [key for key in tasks if key not in self.results], [], {}
+        for size, group in groupby(missing, batch_size):
+            keys = list(group)
+            batches += [keys[first : first + size] for first in range(0, len(keys), size)]
+        with closing(run_tasks(function, [([tasks[key] for key in each],) for each in batches], workers)) as finished:
+            for k, results in finished:
+                if not isinstance(results, Lost):
+                    self._keep(found := dict(zip(batches[k], results, strict=True)))
+                    for key, result in found.items():
+                        report(key, result)
+                elif len(batches[k]) == 1:
+                    report(batches[k][0], results)
+                else:
+                    singly |= {key: tasks[key] for key in batches[k]}
+        if singly:
+            self.run_missing(function, singly, workers, report)
+
+    def _keep(self, results: dict[Key, Result]) -> None:
+        self.results |= results
         if self.path:
             with appending(self.path) as file:
-                file.write((self._before_next_line + self.encode(key, result)).encode())
+                file.write((self._before_next_line + "".join(map(self.encode, results, results.values()))).encode())
                 file.flush()
                 os.fsync(file.fileno())
             self._before_next_line = ""

@@ -1,9 +1,10 @@
 """The entry point for prices."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from parabolax.api import answer
+from parabolax.api import answer, answer_batch
 from parabolax.estimation.sensitivities import Sensitivities
 from parabolax.finance.models import Model
 from parabolax.finance.option import Option
@@ -11,6 +12,7 @@ from parabolax.finance.quote import GREEKS, Quote
 from parabolax.finance.trade import Trade
 from parabolax.methods.base import Method
 from parabolax.methods.request import Progress, Request
+from parabolax.solution.solution import Solution
 
 
 def price(
@@ -41,11 +43,23 @@ def price(
 
 def price_trade(trade: Trade, request: Request, method: Method | None = None, *, verify: bool = False) -> Quote:
     """With Greeks if the request has work for derivatives."""
-    wanted = request.derivative_work > 0
-    solution, found = answer(replace(request, greeks=wanted, start_only=True), method, verify=verify)
+    return _quote(trade, request, *answer(_for_price(request), method, verify=verify))
+
+
+def price_batch(trades: Sequence[Trade], requests: Sequence[Request]) -> list[Quote | None]:
+    """Those that are found sooner together, with errors that are for today's prices alone. The others are None."""
+    answers = zip(trades, requests, answer_batch([*map(_for_price, requests)]), strict=True)
+    return [found and _quote(trade, request, *found) for trade, request, found in answers]
+
+
+def _for_price(request: Request) -> Request:
+    return replace(request, greeks=request.derivative_work > 0, start_only=True)
+
+
+def _quote(trade: Trade, request: Request, solution: Solution, found: Sensitivities) -> Quote:
     return Quote(
         **solution.result_fields(),
-        **_greeks(trade, found if wanted else Sensitivities()),
+        **_greeks(trade, found if request.derivative_work > 0 else Sensitivities()),
         trade=trade,
         solution=solution,
     )

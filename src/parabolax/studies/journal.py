@@ -47,5 +47,9 @@ class RunJournal(Journal[_Key, Run]):
             runs[key] = as_run(requests[key], result)
             report(runs[key])
 
-        self.run_missing(attempt, {key: (each,) for key, each in requests.items()}, workers, add)
+        self.run_missing(_attempt_each, requests, workers, add)
         return [runs[key] for key in keys]
+
+
+def _attempt_each(requests: list[RunRequest]) -> list[Run]:
+    return [*map(attempt, requests)]

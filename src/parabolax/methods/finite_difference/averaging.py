@@ -9,7 +9,7 @@ from jaxtyping import Float
 from parabolax.core.arrays import HostVector, finite_or_zero
 from parabolax.methods.finite_difference.mesh import Field, Nodes, spread_out, stretch
 
-_POINTS = {1: 6, 2: 3, 3: 2}  # of the quadrature in each cell, by the number of states
+_POINTS = {1: 4, 2: 3, 3: 2}  # of the quadrature in each cell, by the number of states
 
 
 def averaged(function: Callable[[list], Field], nodes: list[Nodes], rates: HostVector) -> Field:
@@ -22,7 +22,7 @@ def averaged(function: Callable[[list], Field], nodes: list[Nodes], rates: HostV
     values = function(spread_out(points))
     for p, rate in zip(nodes[::-1], rates[::-1], strict=True):
         moments = (values.reshape(-1, len(shares)) @ weights).reshape(*values.shape[:-1], -1, 2)
-        values = np.moveaxis(_at_nodes(moments, np.diff(p), rate), -1, 0)
+        values = np.moveaxis(_at_nodes(moments, p, rate), -1, 0)
     return values
 
 
@@ -33,18 +33,19 @@ def _gauss(count: int) -> tuple[Float[np.ndarray, " k"], Float[np.ndarray, "k 2"
     return (1 + points) / 2, weights[:, None] * np.stack([1 - points, 1 + points], 1) / 2
 
 
-def _at_nodes(moments: Float[np.ndarray, "... cells 2"], gaps: Nodes, rate: float) -> Field:
+def _at_nodes(moments: Float[np.ndarray, "... cells 2"], nodes: Nodes, rate: float) -> Field:
+    gaps = np.diff(nodes)
     after, before = np.append(stretch(rate, gaps), 0), np.append(0, -stretch(rate, -gaps))
     means = np.zeros((*moments.shape[:-2], len(after)))
     means[..., :-1] = after[:-1] * moments[..., 0]
     means[..., 1:] += before[1:] * moments[..., 1]
     means /= before + after
-    # A mean belongs to its hat's centroid. The gentler slope moves it to the node, and is zero beside a jump.
-    offsets, growth = (after - before) / 3, np.exp(rate * gaps)
-    slopes = np.diff(means) / (after[:-1] + growth * offsets[1:] - offsets[:-1])
-    right = np.concatenate([slopes, (slopes * growth)[..., -1:]], -1)
-    left = np.concatenate([slopes[..., :1], slopes * growth], -1)
-    return means - offsets * np.where(left * right > 0, np.where(abs(left) < abs(right), left, right), 0)
+    # A mean belongs to its hat's centroid. The gentlest of four slopes moves it to the node, and is small at a jump.
+    offsets, count = (after - before) / 3, len(after)
+    slopes = np.diff(means) / (after[:-1] + np.exp(rate * gaps) * offsets[1:] - offsets[:-1])
+    cells = (np.arange(count) + np.arange(-2, 2)[:, None]).clip(0, count - 2)
+    nearby = slopes[..., cells] * np.exp(rate * (nodes - nodes[cells]))
+    return means - offsets * (nearby.min(-2).clip(0) + nearby.max(-2).clip(max=0))
 
 
 def kink_correction(premium: Field) -> Field:

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from parabolax.core.arrays import HostVector, Times, finite_or_zero
 from parabolax.methods.finite_difference.data import Data
 from parabolax.methods.finite_difference.domain import Domain
-from parabolax.methods.finite_difference.mesh import SAME, Axis, Nodes
+from parabolax.methods.finite_difference.mesh import SAME, Axis, Jumps, Nodes
 
 Samples: TypeAlias = Float[np.ndarray, "data ..."]
 
@@ -38,6 +38,7 @@ def _axis(data: Data, k: int, domain: Domain, times: Times) -> Axis:
         return _search(lambda p: _read(data, k, times, [p if j == k else offset[j] for j in range(d)]), *ends)
 
     breaks = on_line(np.zeros(d))
+    jumps = _jumps(data, k, times, breaks)
     if d > 1 and len(breaks):
         breaks = breaks[(abs(breaks[:, None] - on_line(_ASIDE[:d])) < _NEAR).any(1)]
     breaks = np.unique(np.where(abs(breaks) < SAME, 0, breaks))
@@ -45,22 +46,13 @@ def _axis(data: Data, k: int, domain: Domain, times: Times) -> Axis:
     is_wall = np.isfinite(walls)
     low, high = np.where(is_wall, walls, ends)
     breaks = breaks[(low + _NEAR < breaks) & (breaks < high - _NEAR)]
-    return Axis(low, high, breaks, (is_wall[0], is_wall[1]))
+    return Axis(low, high, breaks, (is_wall[0], is_wall[1]), jumps)
 
 
 def _read(data: Data, k: int, times: Times, points: list) -> Samples:
     """All the data at some points of a line. The last row says whether they are all numbers."""
-    equation, t = data.equation, times.reshape(-1, *[1] * np.ndim(points[k]))
-    found = [data.terminal(points)]
-    if equation.has_obstacle:
-        found.append(np.maximum(data.obstacle(t, points), -1e300))
-    if not equation.process.is_homogeneous:
-        drift, diffusivity = data.coefficients(t, points)
-        found += [drift, np.sqrt(diffusivity[k, k])]
-    if equation.has_driver:
-        found += data.driver(t, points, 1, [0] * len(points))
-    found.append(np.sign(finite_or_zero(data.switching_functions(t, points))))
-    samples = np.concatenate([each.reshape(-1, *points[k].shape) for each in found])
+    samples = np.concatenate(data.everything(times.reshape(-1, *[1] * points[k].ndim), points))
+    samples = np.maximum(samples.reshape(-1, *points[k].shape), -1e300)  # an obstacle may well be minus infinity
     return np.concatenate([finite_or_zero(samples), [np.isfinite(samples).all(0)]])
 
 
@@ -69,11 +61,9 @@ def _search(read: Callable[[Nodes], Samples], low: float, high: float) -> Nodes:
     p = np.sinh(np.linspace(np.arcsinh(low), np.arcsinh(high), _SAMPLES))
     samples = read(p)
     bends, inner = abs(np.diff(samples, 2)), slice(_WINDOW, -_WINDOW)
-    pairs = np.maximum(
-        bends, np.maximum(np.roll(bends, 2, 1), np.roll(bends, -2, 1))
-    )  # so that no zero of a wave counts
     rounding = 1e-9 * abs(samples[:, 1:-1][:, inner]) + 1e-12 * abs(samples[:, abs(p) < 3]).max(1, keepdims=True)
-    beside = np.maximum(pairs[:, : -2 * _WINDOW], pairs[:, 2 * _WINDOW :])
+    beside = np.maximum(bends[:, : -2 * _WINDOW], bends[:, 2 * _WINDOW :])
+    np.maximum(beside[:, 2:], beside[:, :-2].copy(), out=beside[:, 2:])  # so that the zeros of a wave do not count
     rows, columns = np.nonzero(bends[:, inner] > _CONTRAST * beside + rounding)
     is_peak = bends[rows[:, None], columns[:, None] + np.arange(2 * _WINDOW + 1)].argmax(1) == _WINDOW
     rows, columns = rows[is_peak], columns[is_peak] + _WINDOW + 1
@@ -88,6 +78,20 @@ def _search(read: Callable[[Nodes], Samples], low: float, high: float) -> Nodes:
     return centres[~repeats][:_MOST]
 
 
+def _jumps(data: Data, k: int, times: Times, breaks: Nodes) -> Jumps:
+    """A jump has moved if it is not at the same break point a little aside and earlier."""
+    if not len(breaks):
+        return Jumps()
+    places = np.array([0, 1])[:, None, None, None]
+    sides = breaks + np.array([-SAME, SAME, -_NEAR, _NEAR])[:, None]
+    points = [sides if j == k else places * _ASIDE[j] for j in range(len(data.equation.start))]
+    values = finite_or_zero(data.everything(times[:, None, None] * (1 - places / 100), points)[0])
+    across, around = (np.diff(values[..., each, :], axis=-2)[..., 0, :] for each in ([0, 1], [2, 3]))
+    is_jump = abs(across) > np.maximum(abs(around) / 2, 1e-9 * abs(values).max(-2))
+    here, aside = is_jump.swapaxes(0, 1)
+    return Jumps(terminal=bool(here[0].any()), off_nodes=bool((here & ~aside)[1:].any()))
+
+
 def _wall(data: Data, k: int, side: int, breaks: Nodes, domain: Domain, times: Times) -> float:
     """The nearest break point on one side that the state cannot pass, or infinity.
 
@@ -98,11 +102,13 @@ def _wall(data: Data, k: int, side: int, breaks: Nodes, domain: Domain, times: T
         return side * np.inf
     inside = side * np.maximum(side * breaks - SAME / 4, 0)
     beyond = [breaks + side * _NEAR if j == k else 0 for j in range(d)]
-    is_wall = (_read(data, k, times, beyond)[-1] == 0) & (side * breaks > side * domain.region[(side + 1) // 2, k])
-    if not data.equation.process.is_homogeneous:
+    is_wall = side * breaks > side * domain.region[(side + 1) // 2, k]
+    if is_wall.any():
+        is_wall &= _read(data, k, times, beyond)[-1] == 0
+    if not data.equation.process.exact:
         distances = side * np.array([0, 1e4 * SAME])[:, None, None, None]
         lines = [inside[:, None, None] - distances if j == k else np.array([0, _ASIDE[j]]) for j in range(d)]
-        drift, diffusivity = (data.equation.horizon * each for each in data.coefficients(times[:, None], lines))
+        drift, diffusivity = (data.equation.horizon * each for each in data.coefficients(times[:, None], lines)[0])
         variance, further = diffusivity[k, k]
         is_wall |= ((variance <= np.minimum(further / 4, _DYING)) & (side * drift[k, 0] < _CLOSED)).all((1, 2))
     return side * (side * inside[is_wall]).min(initial=np.inf)

@@ -12,7 +12,7 @@ from parabolax.equation.events import Exercise, decide
 from parabolax.equation.problem import Problem
 from parabolax.methods.finite_difference.averaging import averaged, kink_correction
 from parabolax.methods.finite_difference.data import Coefficients, Data
-from parabolax.methods.finite_difference.mesh import Axis, Field, Mesh, mean, spread_out
+from parabolax.methods.finite_difference.mesh import Axis, Field, Mesh, mean
 from parabolax.methods.finite_difference.operator import Differences, Fields, Operator, Stencil
 from parabolax.methods.finite_difference.periods import Periods
 
@@ -64,10 +64,8 @@ class Discretisation:
     @cached_property
     def terminal(self) -> Fields:
         def function(points: list[Any]) -> Field:
-            values = self.data.terminal(points)
-            if not self.periods.is_event[0]:
-                return values
-            return np.maximum(values, self.data.obstacle(self.problem.horizon, points))
+            terminal, obstacle = self.data.payoffs(self.problem.horizon, points)
+            return np.maximum(terminal, obstacle) if self.periods.is_event[0] else terminal
 
         return averaged(function, self.mesh.nodes, self.data.frame.rate)[None]
 
@@ -78,29 +76,29 @@ class Discretisation:
             middle = _unless_jump(below, above, share)
             return np.where(np.isfinite(middle), middle, np.maximum(below, above))
 
-        values = self.data.obstacle(times.reshape(-1, *[1] * len(self.mesh.nodes)), self._sides)
+        values = self.data.obstacle_table(times, self._sides)
         return np.where((values := self.mesh.on_nodes(values, merge)) <= self.problem.lower_bound, -np.inf, values)
 
     def exercise(self, t: float, u: Fields) -> tuple[Fields, Fields]:
         """The solution just before an exercise date, and the share of each node's cell in which it is exercised."""
         mesh, event = self.mesh, Exercise(self.problem.lower_bound)
-        decision = decide(event, self.data.obstacle(t, self._sides), mesh.on_sides(u))
+        decision = decide(event, self.data.payoffs(t, self._sides).obstacle, mesh.on_sides(u))
         exercised = mesh.on_nodes(1.0 * decision.ends, mean)
         correction = kink_correction(mesh.on_nodes(decision.premium, _unless_jump))
         return mesh.on_nodes(decision.value, mean) + correction, exercised
 
-    def generator(self, t: float) -> Operator:
-        drift, diffusivity = self.data.coefficients(t, self._points)
-        if not self.problem.equation.process.is_homogeneous:
-            drift, diffusivity = self.mesh.on_nodes(drift, mean), self.mesh.on_nodes(diffusivity, _harmonic_mean)
-        generator = self._operator(Coefficients(drift, diffusivity))
-        return generator if self.problem.equation.linear else self._with_slopes_held(generator)
-
-    def generator_derivatives(self, t: float) -> list[Operator]:
-        found = self.data.coefficient_derivatives(t, self._points) if self.tangents else []
-        if not self.problem.equation.process.is_homogeneous:
-            found = [Coefficients(*(self.mesh.on_nodes(part, mean) for part in each)) for each in found]
-        return [*map(self._operator, found)]
+    def generators(self, period: int, t: float) -> list[Operator]:
+        """The process's generator, and then its derivative for each tangent."""
+        mesh, t = self.mesh, t if self.varies else self.periods.edges[period : period + 2].mean()
+        if self.problem.equation.process.is_homogeneous:
+            found = self.data.uniform_coefficients(t)[: 1 + self.tangents]
+        else:
+            found = [
+                Coefficients(mesh.on_nodes(drift, mean), mesh.on_nodes(diffusivity, mean if k else _harmonic_mean))
+                for k, (drift, diffusivity) in enumerate(self.data.coefficients(t, self._sides)[: 1 + self.tangents])
+            ]
+        generator, *derivatives = (Operator.of(self.differences, self.data.frame.rate, each) for each in found)
+        return [generator if self.problem.equation.linear else self._with_slopes_held(generator), *derivatives]
 
     def linearise(self, generator: Operator, t: float, length: Fields, u: Fields) -> Operator:
         """With the driver and the upwinding that suit u. Growth is capped, since more could make the step singular."""
@@ -134,20 +132,9 @@ class Discretisation:
             source = source - penalty.apply(k, self.terminal)
         return replace(generator, stencils=stencils, source=source)
 
-    def _operator(self, coefficients: Coefficients) -> Operator:
-        batched = (np.expand_dims(each, -1 - len(self.mesh.nodes)) for each in coefficients)
-        return Operator.of(self.differences, self.data.frame.rate, Coefficients(*batched))
-
     @cached_property
     def _sides(self) -> list[Any]:
         return self.mesh.sides
-
-    @property
-    def _points(self) -> list[Any]:
-        """Where the coefficients must be read."""
-        if self.problem.equation.process.is_homogeneous:
-            return spread_out([np.zeros(1)] * len(self.mesh.nodes))
-        return self._sides
 
 
 def work(problem: Problem, shape: tuple[int, ...], steps: int) -> float:

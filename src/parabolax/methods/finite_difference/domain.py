@@ -70,7 +70,7 @@ def _pilot(equation: Equation, partition: Partition, steps: int, noise_scale: fl
     process, start, horizon, d = equation.process, equation.start, float(equation.horizon), len(equation.start)
     edges = np.union1d(required_times(process, horizon, with_jumps=True), partition.edges)
     plain = Data(equation, Frame(np.stack([start, 0 * start]), equation.horizon, np.eye(d), np.eye(d), 0 * start))
-    drift, diffusivity = plain.coefficients((edges[1:] + edges[:-1]) / 2, [0] * d)
+    drift, diffusivity = plain.coefficients((edges[1:] + edges[:-1]) / 2, [0] * d)[0]
     covariance = 2 * diffusivity @ np.diff(edges)
     if process.is_homogeneous:  # then the paths' ends are normal, and no simulation is needed
         variances, axes = np.linalg.eigh(covariance)
@@ -140,11 +140,9 @@ def _look_around(data: Data, ends: HostPoints, negligible: Callable[[float], flo
     equation, horizon, count = data.equation, float(data.equation.horizon), len(ends)
     ways = _cloud(ends.shape[1])
     points, squares = np.vstack([ends, ends.mean(0) + ways]), (ways**2).sum(1)
-    values = terminal = data.terminal(list(points.T))
+    terminal, obstacle = data.payoffs(horizon / 2, list(points.T))
     require_finite("terminal", terminal[:count], equation, data.frame.to_working(horizon, ends))
-    sizes = abs(terminal)
-    if equation.has_obstacle:
-        sizes = np.fmax(sizes, data.obstacle(horizon / 2, list(points.T)))
+    values, sizes = terminal, np.fmax(abs(terminal), obstacle)
     if equation.has_driver:
         source = horizon * data.driver(horizon / 2, list(points.T), 0, list(0 * points.T)).value
         values, sizes = terminal + source, sizes + abs(source)
@@ -162,7 +160,7 @@ def _look_around(data: Data, ends: HostPoints, negligible: Callable[[float], flo
 @cache
 def _cloud(d: int) -> HostPoints:
     """Points in all directions, from the nearest to the farthest."""
-    count = 1536 if d == 1 else 15_872
+    count = 512 if d == 1 else 15_872
     directions = np.random.default_rng(0).normal(size=(count, d)) if d > 1 else (-1.0) ** np.arange(count)[:, None]
     radii: HostVector = np.geomspace(1, _FARTHEST, count)
     return directions * (radii / np.linalg.norm(directions, axis=1))[:, None]

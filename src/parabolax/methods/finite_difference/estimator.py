@@ -20,7 +20,6 @@ from parabolax.methods.request import Request
 
 _SHARE = 1 / 8  # of the work limit, past which another method deserves the rest
 _DERIVATIVE_WORK = 1e8  # that may always be spent on derivatives, once the value is known
-_EXTRAPOLATION = np.array(richardson.weights(2))
 
 
 class Found(NamedTuple):
@@ -33,15 +32,19 @@ class Found(NamedTuple):
     is_at_boundary: bool
 
     @staticmethod
-    def of(plan: Plan[Discretisation], solved: Plan[Solved]) -> "Found":
+    def of(plan: Plan[Discretisation], solved: Plan[Solved], order: int) -> "Found":
         levels = np.array([*map(start.read, plan.levels, solved.levels)])
-        numbers, correction, discrepancy = _EXTRAPOLATION @ levels
-        fields = np.stack([on_coarsest(plan, each.u) for each in solved.levels], -1)
-        discrepancy[0] = max(abs(discrepancy[0]), around_start(plan, fields @ richardson.weights(2).discrepancy))
+        weights, fields = richardson.weights(order), np.stack([on_coarsest(plan, each.u) for each in solved.levels], -1)
+        numbers, correction, discrepancy = np.array(weights) @ levels
+        correction[0] = max(abs(correction[0]), around_start(plan, fields @ weights.correction))
+        discrepancy[0] = max(abs(discrepancy[0]), around_start(plan, fields @ weights.discrepancy))
         at_boundary = start.boundary_error(plan.levels[0], solved.levels[0])
         other, domain = start.read(plan.other_box, solved.other_box), np.zeros(len(numbers))
         domain[: len(other)] = abs(other - levels[-1, : len(other)])
-        discretisation = _extrapolation_error(abs(correction), abs(discrepancy)) + at_boundary
+        discretisation = (
+            _extrapolation_error(order, abs(correction), abs(discrepancy), max(plan.levels[-1].mesh.shape))
+            + at_boundary
+        )
         return Found(numbers, discretisation, domain, calibration.MESH_ROUNDING * abs(numbers), at_boundary.any())
 
     @property
@@ -63,9 +66,10 @@ class ValueEstimator(MeshEstimator):
         return _with_tangents(super().plan(), self.request) if self.request.problem.dimension == 1 else super().plan()
 
     def measure(self, plan: Plan[Discretisation], solved: Plan[Solved]) -> Estimate | None:
-        found = Found.of(plan, solved)
+        found = Found.of(plan, solved, self.layout.order)
         value, discretisation, domain, rounding = (float(each[0]) for each in found[:4])
-        if not discretisation <= abs(value) / 4 + self.layout.domain.size + self.request.target(0, 0):
+        has_digit = discretisation <= abs(value) / 4 + self.layout.domain.size + self.request.target(0, 0)
+        if not (has_digit or (self.request.problem.equation.linear and math.isfinite(discretisation))):
             return None
         self.found, self.steps = found, sum(plan.levels[0].counts)
         return Estimate(value, rounding=rounding, discretisation=discretisation, domain=domain)
@@ -96,7 +100,7 @@ class DerivativeEstimator(MeshEstimator):
         return _with_tangents(super().plan(), self.request)
 
     def measure(self, plan: Plan[Discretisation], solved: Plan[Solved]) -> Estimate:
-        return self._take(Found.of(plan, solved))
+        return self._take(Found.of(plan, solved, self.layout.order))
 
     def target(self, estimate: Estimate) -> float:
         return 1.0
@@ -129,8 +133,10 @@ def _with_tangents(plan: Plan[Discretisation], request: Request) -> Plan[Discret
     return plan._replace(levels=[replace(each, tangents=_tangents(request)) for each in plan.levels])
 
 
-def _extrapolation_error(correction: np.ndarray, discrepancy: np.ndarray) -> np.ndarray:
-    """From the sizes of Richardson's terms. At first order the error is the discrepancy, and twice the correction."""
+def _extrapolation_error(order: int, correction: np.ndarray, discrepancy: np.ndarray, nodes: int) -> np.ndarray:
+    """From the sizes of Richardson's terms. If a second order is in fact a first, the error is the discrepancy, and twice the correction."""
+    if order == 1:
+        return np.maximum(discrepancy, correction)
     by_order = np.minimum(discrepancy**2 / (2 * correction + 1e-300), np.minimum(discrepancy, 2 * correction))
     found = np.maximum(discrepancy / calibration.MESH_GAIN, calibration.MESH_ORDER_MARGIN * by_order)
-    return np.maximum(found, correction / calibration.MAX_MESH_GAIN)
+    return np.maximum(found, correction * calibration.MESH_NEXT_TERM / nodes)

@@ -51,15 +51,15 @@ def _forward(level: Discretisation) -> dict[float, float]:
         stop(0.0, level.exercise(0, solved.u[None])[1])
     for period, count in reversed([*enumerate(level.counts)]):
         elapsed, times = periods.elapsed(period, count), periods.data_times(period, count)
-        exercised, generator = solved.exercised[period].astype(float), level.generator(times[-1])
+        exercised, generator = solved.exercised[period].astype(float), level.generators(period, times[-1])[0]
         for n in reversed(range(count)):
-            generator = level.generator(times[n + 1]) if level.varies else generator
+            generator = level.generators(period, times[n + 1])[0] if level.varies else generator
             length: Fields = (elapsed[n + 1] - elapsed[n]) * (1 - exercised[n + 1, None])
             mass[...] = generator.upwinded(mass).solve_transposed(length, mass)
             stop(periods.edges[period] - elapsed[n], np.maximum(exercised[n], exercised[n + 1]))
 
     def is_exercised(points: list[Any]) -> Field:
-        payoff, terminal = level.data.obstacle(problem.horizon, points), level.data.terminal(points)
+        terminal, payoff = level.data.payoffs(problem.horizon, points)
         return 1.0 * (Exercise(problem.lower_bound).premium(payoff, terminal) >= -1e-12 * abs(terminal))
 
     stop(problem.horizon, averaged(is_exercised, level.mesh.nodes, level.data.frame.rate))

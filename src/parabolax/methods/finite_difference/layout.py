@@ -15,7 +15,7 @@ from parabolax.methods.finite_difference.breaks import find_axes
 from parabolax.methods.finite_difference.data import Data
 from parabolax.methods.finite_difference.discretisation import Discretisation, work
 from parabolax.methods.finite_difference.domain import Domain
-from parabolax.methods.finite_difference.mesh import SAME, Axis, Mesh, Nodes
+from parabolax.methods.finite_difference.mesh import Axis, Mesh, Nodes
 from parabolax.methods.finite_difference.periods import Periods
 from parabolax.simulation.partition import Partition
 
@@ -25,7 +25,8 @@ _INNER = 0.85  # of an axis's end: where a narrower box ends
 _SHARP_WIDTH, _SHARP_POWER = 1e-3, 4
 _SEARCHED_PIECES = 4  # of the partition, at which break points are looked for
 _COUNTS = np.unique(np.round(2 ** (np.arange(4, 100) / 4))).astype(int)  # few, so that many problems share a shape
-_FIRST_CELLS = {1: 24, 2: 10, 3: 6}  # by the number of states
+_LINE_CELLS = 24, 32, 48, 64, 96, 128, 192  # of a first mesh on one axis: each is three times as accurate
+_FIRST_CELLS = {2: 10, 3: 6}  # by the number of states
 
 
 class Resolution(NamedTuple):
@@ -79,9 +80,19 @@ class Layout:
         domain = Domain.of(problem.equation, partition, negligible, rotates)
         data, periods = Data(problem.equation, domain.frame), Periods.of(problem, partition)
         layout = Layout(problem, data, domain, periods, _axes(data, domain, partition), partition, fixed_steps)
-        # Beside a jump the gradient is unbounded, and a driver that is nonlinear in it feels the very first moments.
-        equation = problem.equation
-        return layout.sharpened() if equation.uses_z and not equation.linear and layout._has_jump() else layout
+        return layout.sharpened() if layout._feels_terminal_jump and problem.dimension == 1 else layout
+
+    @property
+    def order(self) -> int:
+        """Of convergence. A jump lowers it, unless nodes lie on it or crowd around it."""
+        is_rough = any(axis.jumps.off_nodes for axis in self.axes) or (self._feels_terminal_jump and len(self.axes) > 1)
+        return 1 if is_rough else 2
+
+    @property
+    def _feels_terminal_jump(self) -> bool:
+        """Beside it the gradient is unbounded, and a driver that is nonlinear in that feels the very first moments."""
+        equation = self.problem.equation
+        return equation.uses_z and not equation.linear and any(axis.jumps.terminal for axis in self.axes)
 
     @property
     def rotates(self) -> bool:
@@ -105,9 +116,10 @@ class Layout:
     def first_resolution(self, accuracy: float) -> Resolution:
         """On one axis, what usually gives this relative accuracy. On more, a cheap one from which to plan."""
         d = len(self.axes)
-        first = Resolution((_FIRST_CELLS[d],) * d, 6 if d == 1 else 4)
-        factor = min((5e-4 / max(accuracy, 1e-300)) ** (1 / 3), 8) if d == 1 else 1.0
-        return self.enough(first.scaled(np.full(d + 1, factor)))
+        if d > 1:
+            return self.enough(Resolution((_FIRST_CELLS[d],) * d, 4))
+        cells = _LINE_CELLS[min(int(math.log(1 + 6e-4 / max(accuracy, 1e-300), 3)), len(_LINE_CELLS) - 1)]
+        return self.enough(Resolution((cells,), cells // 4))
 
     def enough(self, resolution: Resolution) -> Resolution:
         """With at least two cells for each node that an axis must have."""
@@ -136,17 +148,6 @@ class Layout:
         return Discretisation(
             self.problem, self.data, self.axes, Mesh.of(nodes, self.axes), self.periods, tuple(map(int, counts))
         )
-
-    def _has_jump(self) -> bool:
-        """In the terminal function, on the lines through the start."""
-        for k, axis in enumerate(self.axes):
-            sides = axis.breaks + np.array([[-SAME], [SAME]])
-            below, above = (
-                self.data.terminal([sides * (j == k) for j in range(len(self.axes))]) if len(axis.breaks) else sides
-            )
-            if (abs(above - below) > 1e-4 * self.domain.size).any():
-                return True
-        return False
 
     def _counts(self, resolution: Resolution) -> Any:
         if self.fixed_steps:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.polynomial import chebyshev
 
 from parabolax.core.arrays import HostPoints
 
@@ -30,18 +31,20 @@ class Frame(NamedTuple):
     rate: Float[Any, " d"]
 
     def origin(self, t: Any) -> Float[Any, "*n d"]:
-        """By Clenshaw's recurrence, for NumPy's times or JAX's."""
-        s = (2 * t / self.horizon - 1)[..., None]
-        last = before = 0 * s
-        for term in self.path[:0:-1]:
-            last, before = term + 2 * s * last - before, last
-        return self.path[0] + s * last - before
+        return np.moveaxis(chebyshev.chebval(2 * t / self.horizon - 1, self.path), 0, -1)
 
     def to_working(self, t: Any, points: HostPoints) -> HostPoints:
         return self.origin(t) + points @ self.basis.T
 
     def from_working(self, t: Any, x: HostPoints) -> HostPoints:
         return (x - self.origin(t)) @ self.inverse.T
+
+
+class Jumps(NamedTuple):
+    """Which the data have along an axis."""
+
+    terminal: bool = False
+    off_nodes: bool = False  # in the other data, at a place that changes with time or along another axis
 
 
 class Axis(NamedTuple):
@@ -54,7 +57,7 @@ class Axis(NamedTuple):
     high: float
     breaks: Nodes  # where the data have a kink, a jump or a narrow feature, and so where a node must lie
     walls: tuple[bool, bool] = (False, False)  # whether the state cannot pass the low end, and the high end
-    width: float = 1.0  # of the crowding at the start
+    jumps: Jumps = Jumps()
     break_width: float = _BREAK_WIDTH
 
     @property
@@ -71,7 +74,7 @@ class Axis(NamedTuple):
         """Of this many cells, at least one between two fixed nodes, each then split in this many."""
         fixed, breaks = self.fixed, self.breaks[(self.low <= self.breaks) & (self.breaks <= self.high)]
         centres, count = np.append(0, breaks)[:, None], len(breaks)
-        widths = np.append(self.width, np.full(count, self.break_width))[:, None]
+        widths = np.append(1, np.full(count, self.break_width))[:, None]
         weights = np.append(1, np.full(count, _BREAK_WEIGHT / max(count, 1) ** 0.5))
 
         walls = [(side, end) for side, end, is_wall in zip((1, -1), self[:2], self.walls, strict=True) if is_wall]

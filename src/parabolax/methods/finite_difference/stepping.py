@@ -90,9 +90,9 @@ def _period(batch: list[Discretisation], period: int, end: _State) -> Iterator[_
     now = earlier = [u, *((1 - ended) * each for each in end.tangents)]
     yield _State(u, now[1:], ended, obstacle)
 
-    exercised, generators = np.zeros(u.shape, bool), _generators(batch, times[:, 1:])
+    exercised, generators = np.zeros(u.shape, bool), _generators(batch, period, times[:, 1:])
     watched = first.interior if u.ndim > 2 else ()  # a solve in another box must then iterate just as often
-    for n, obstacle, (generator, derivatives) in zip(range(count), obstacles, generators, strict=False):
+    for n, obstacle, (generator, *derivatives) in zip(range(count), obstacles, generators, strict=False):
         ratio = _ratio(first.periods.power, n)
         length, weight = lengths[n] * ((1 + ratio) / (1 + 2 * ratio)), ratio**2 / (1 + 2 * ratio)
         right, *rights = (new + weight * (new - old) for new, old in zip(now, earlier, strict=True))
@@ -112,13 +112,10 @@ def _ratio(power: float, n: int) -> float:
 
 
 def _generators(
-    batch: list[Discretisation], times: Float[np.ndarray, "batch times"]
-) -> Iterator[tuple[Operator, list[Operator]]]:
-    """At each time: the process's generator, and its derivatives by the parameters."""
+    batch: list[Discretisation], period: int, times: Float[np.ndarray, "batch times"]
+) -> Iterator[list[Operator]]:
     for now in times.T:
-        generators = _stack(
-            [(each.generator(t), each.generator_derivatives(t)) for each, t in zip(batch, now, strict=True)]
-        )
+        generators = _stack([each.generators(period, t) for each, t in zip(batch, now, strict=True)])
         yield from [generators] if batch[0].varies else repeat(generators)
 
 
