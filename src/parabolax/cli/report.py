@@ -59,8 +59,8 @@ def as_text(result: "Solution | Quote") -> str:
     digits = max(1, 2 + math.floor(math.log10(abs(value))) - math.floor(math.log10(error))) if value and error else 7
     rows = {
         "value": f"{value:#.{digits}g}" + ("" if error is None else f" ± {error:.2g} (95%)"),
-        "error": ", ".join(f"{name.replace('_', ' ')} {part:.2g}" for name, part in result.error_parts.items())
-        or "unknown; --verify measures it",
+        "error": ", ".join(f"{name.replace('_', ' ')} {part:.2g}" for name, part in result.error_parts.items() if part)
+        or ("unknown; --verify measures it" if error is None else "none"),
     }
     for name in ("delta", "gamma", "vega") if isinstance(result, Quote) else ("gradient",):
         if (numbers := getattr(result, name)) is not None:

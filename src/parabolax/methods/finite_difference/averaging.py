@@ -40,12 +40,13 @@ def _at_nodes(moments: Float[np.ndarray, "... cells 2"], nodes: Nodes, rate: flo
     means[..., :-1] = after[:-1] * moments[..., 0]
     means[..., 1:] += before[1:] * moments[..., 1]
     means /= before + after
-    # A mean belongs to its hat's centroid. The gentlest of four slopes moves it to the node, and is small at a jump.
+    # A mean belongs to its hat's centroid, and a slope moves it to the node. A jump must not count as one.
     offsets, count = (after - before) / 3, len(after)
     slopes = np.diff(means) / (after[:-1] + np.exp(rate * gaps) * offsets[1:] - offsets[:-1])
-    cells = (np.arange(count) + np.arange(-2, 2)[:, None]).clip(0, count - 2)
-    nearby = slopes[..., cells] * np.exp(rate * (nodes - nodes[cells]))
-    return means - offsets * (nearby.min(-2).clip(0) + nearby.max(-2).clip(max=0))
+    cells = (np.arange(count) + np.array([[-1], [0], [-2], [1]])).clip(0, count - 2)
+    near, far = np.split(slopes[..., cells] * np.exp(rate * (nodes - nodes[cells])), 2, -2)
+    gentler, limit = near.min(-2).clip(0) + near.max(-2).clip(max=0), 2 * abs(far).max(-2)
+    return means - offsets * gentler.clip(-limit, limit)
 
 
 def kink_correction(premium: Field) -> Field:

@@ -17,6 +17,7 @@ from jaxtyping import Float
 
 from parabolax.core.arrays import Scalar, Times, Vector, finite_or_zero
 from parabolax.core.jit import kernel
+from parabolax.core.runtime import parallel
 from parabolax.equation.equation import Equation
 from parabolax.equation.generator import diffusion_matrix
 from parabolax.equation.processes.base import Process
@@ -27,6 +28,7 @@ State = Callable[[Any], Vector]  # the working coordinates of a point of the fra
 
 _CALL = {1: 1024, 2: 8192, 3: 8192}  # points in a call, by the number of states
 _TABLE = {1: (48, 384), 2: (4, 4096), 3: (2, 8192)}  # times and points in a call for the obstacle
+_SHARED = 16_384  # points, past which the cores share the calls
 _SLAB = 2**20  # the most points whose coordinates are written out at once
 
 
@@ -100,7 +102,11 @@ class Data:
             found = [self._evaluate(function, *half) for half in halves]
             return jax.tree.map(lambda *halves: np.concatenate(halves, axis - len(shape)), *found)
         rows = _rows(arguments, shape, call)
-        found = [self._kernels.points(function, self._parameters, rows[:, k : k + call]) for k in range(0, size, call)]
+        evaluate, parts = (
+            partial(self._kernels.points, function, self._parameters),
+            [rows[:, k : k + call] for k in range(0, size, call)],
+        )
+        found = parallel(evaluate, parts) if size > _SHARED else [*map(evaluate, parts)]
         return jax.tree.map(lambda *calls: _joined(calls, size, shape), *found)
 
 
@@ -184,7 +190,9 @@ def _coefficients(equation: Equation, frame: Frame, t: Scalar, x: State, _: Vect
 
 def _in_frame(process: Process, frame: Frame, t: Scalar, x: Vector) -> Coefficients:
     sigma = _product(frame.inverse, diffusion_matrix(process, t, x))
-    drift = _product(frame.inverse, process.drift(t, x) - jax.jvp(partial(_origin, frame), (t,), (jnp.ones_like(t),))[1])
+    drift = _product(
+        frame.inverse, process.drift(t, x) - jax.jvp(partial(_origin, frame), (t,), (jnp.ones_like(t),))[1]
+    )
     return Coefficients(drift, sigma @ sigma.T / 2)
 
 

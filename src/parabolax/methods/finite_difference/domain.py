@@ -126,7 +126,7 @@ def _frame(equation: Equation, pilot: _Pilot, partition: Partition, rotates: boo
 
 
 def _middle_and_spread(paths: Float[np.ndarray, "dates n d"]) -> tuple[Float[np.ndarray, "dates d"], HostVector]:
-    """The median path, and the largest standard deviation. That is read from quantiles, which heavy tails leave alone."""
+    """The median path, and the largest standard deviation: from quantiles, which heavy tails leave alone."""
     ordered, count = np.sort(paths, 1), paths.shape[1]
     lowest, low, middle, high, highest = (ordered[:, round(share * (count - 1))] for share in (0, 0.16, 0.5, 0.84, 1))
     return middle, np.maximum((high - low) / 2, (highest - lowest) / 30).max(0)

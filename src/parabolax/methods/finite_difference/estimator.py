@@ -14,7 +14,7 @@ from parabolax.estimation.sensitivities import Sensitivities, from_working_coord
 from parabolax.methods.finite_difference import start
 from parabolax.methods.finite_difference.discretisation import Discretisation
 from parabolax.methods.finite_difference.layout import Layout, Plan
-from parabolax.methods.finite_difference.refinement import ORDER, MeshEstimator, around_start, on_coarsest
+from parabolax.methods.finite_difference.refinement import MeshEstimator, around_start, on_coarsest
 from parabolax.methods.finite_difference.stepping import Solved
 from parabolax.methods.request import Request
 
@@ -80,7 +80,7 @@ class ValueEstimator(MeshEstimator):
     def promise(self) -> float:
         """The logarithm of the work that a given error would take, up to a constant."""
         error = self.estimate().error + 1e-300
-        return len(self.balance) / ORDER * math.log(error) + np.log(self.balance.clip(0.3)).sum()
+        return len(self.balance) / self.layout.expected_order * math.log(error) + np.log(self.balance.clip(0.3)).sum()
 
 
 class DerivativeEstimator(MeshEstimator):
@@ -90,9 +90,10 @@ class DerivativeEstimator(MeshEstimator):
         request, self.negligible = value.request, value.target(value.latest) / 10
         count = 1 + 2 * request.problem.dimension + _tangents(request)
         self.numbers, self.errors = np.zeros(count), np.full(count, np.inf)
-        allowance = request.derivative_work * max(_DERIVATIVE_WORK, request.budget.spent / 4)
+        allowance = request.derivative_work * max(_DERIVATIVE_WORK, request.budget.spent / 8)
         has_all = len(value.found.numbers) == count
-        resolution = value.resolutions[-1 if has_all else -min(len(value.resolutions), 2)]
+        affordable = [each for each in value.resolutions if value.layout.size(each)[-1] < allowance / 4]
+        resolution = value.resolutions[-1] if has_all else [value.resolutions[0], *affordable][-1]
         super().__init__(request, value.layout, value.layout.enough(resolution), allowance)
         self.latest, self.is_planned, self.balance = self._take(value.found), not has_all, value.balance
 
@@ -134,7 +135,7 @@ def _with_tangents(plan: Plan[Discretisation], request: Request) -> Plan[Discret
 
 
 def _extrapolation_error(order: int, correction: np.ndarray, discrepancy: np.ndarray, nodes: int) -> np.ndarray:
-    """From the sizes of Richardson's terms. If a second order is in fact a first, the error is the discrepancy, and twice the correction."""
+    """From the sizes of Richardson's terms. Where the order is in fact 1, it is the discrepancy, or two corrections."""
     if order == 1:
         return np.maximum(discrepancy, correction)
     by_order = np.minimum(discrepancy**2 / (2 * correction + 1e-300), np.minimum(discrepancy, 2 * correction))

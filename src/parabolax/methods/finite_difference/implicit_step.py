@@ -9,7 +9,7 @@ from parabolax.methods.finite_difference.operator import Fields, Mask, Operator
 from parabolax.methods.finite_difference.subcell import Boundaries
 
 _ROUNDING = 1e-13  # of the obstacle: a node changes sides only for more than this
-_SETTLED = 1e-2  # a correction, against the whole change in the step, after which the driver is not linearised again
+_SETTLED = 0.1  # a correction, against the whole change in the step, after which the driver is not linearised again
 _MOST_ITERATIONS = 12  # besides those that move an exercise boundary by a node at a time
 _SPLIT_ITERATIONS = 2  # the fewest that keep the second order when the matrix is replaced by its factors
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,20 +46,21 @@ class Weights(NamedTuple):
 
 def resampled(field: Field, axis: int, weights: Weights) -> Field:
     field = field.swapaxes(axis, -1)
-    return sum(field[..., k] * w for k, w in zip(weights.nodes.T, weights.value.T, strict=True)).swapaxes(axis, -1)  # type: ignore
+    terms = (field[..., nodes] * weight for nodes, weight in zip(weights.nodes.T, weights.value.T, strict=True))
+    return reduce(np.add, terms).swapaxes(axis, -1)
 
 
 class Table(NamedTuple):
-    """Its rows run from the horizon back to 0, period by period. Those of a period are even in (time left)^(1/power)."""
+    """Its rows run from the horizon back to 0. Those of one period are even in (the time to its end)^(1 / power)."""
 
     edges: Times  # of the periods
     rows: Int[np.ndarray, " edges"]  # the first of each period, and then their number
     power: Float[Any, ""]
     region: Corners
     values: Float[np.ndarray, "rows ..."]
-    errors: Float[np.ndarray, "rows ..."]  # from each row to the next
+    errors: Float[np.ndarray, "rows ..."]  # from each row to the next, in units of the bound
     exercised: Bool[np.ndarray, "rows ..."]  # at all of a cell's corners
-    bound: Float[Any, ""]  # the error that was promised
+    bound: Float[Any, ""]  # on the error, wherever it counts as solved
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class Interpolant(ValueFunction):
             found = [np.einsum("nk...,nk->n...", *pair) for pair in pairs]
         cell = tuple(each.cell for each in weights)
         low, high = np.array([p[[0, -1]] for p in self.mesh.nodes]).T
-        inside = ((low - 1e-6 <= points) & (points <= high + 1e-6)).all(1) & (table.errors[cell] <= table.bound)
+        inside = ((low - 1e-6 <= points) & (points <= high + 1e-6)).all(1) & (table.errors[cell] <= 1)
         value = np.where(table.exercised[cell] & continuous, -np.inf, found[0])  # so that the payoff is taken exactly
         return ValueAndGradient(value, np.stack(found[1:], 1) @ self.frame.inverse), inside
 

@@ -22,7 +22,7 @@ from parabolax.simulation.partition import Partition
 _SPLITS = 4, 2, 1  # the parts into which each level cuts the cells and the steps of the coarsest
 _OUTER = 2 ** (np.arange(1, 5) / 4)  # further nodes, as multiples of an axis's end
 _INNER = 0.85  # of an axis's end: where a narrower box ends
-_SHARP_WIDTH, _SHARP_POWER = 1e-3, 4
+_SHARP = {1: (1e-3, 4), 2: (1e-2, 3)}  # the width at break points and the power of the steps: on one axis, and on more
 _SEARCHED_PIECES = 4  # of the partition, at which break points are looked for
 _COUNTS = np.unique(np.round(2 ** (np.arange(4, 100) / 4))).astype(int)  # few, so that many problems share a shape
 _LINE_CELLS = 24, 32, 48, 64, 96, 128, 192  # of a first mesh on one axis: each is three times as accurate
@@ -89,6 +89,16 @@ class Layout:
         return 1 if is_rough else 2
 
     @property
+    def expected_order(self) -> float:
+        """Of the extrapolated value, by which a refinement is planned. An exercise boundary costs about a half."""
+        return self.order + 1 - self.problem.continuous / 2
+
+    @property
+    def _may_reach_far(self) -> bool:
+        """On wide cells far out, a nonlinear driver can blow up, and rotated axes cannot follow a price's growth."""
+        return self.problem.equation.linear and not self.rotates
+
+    @property
     def _feels_terminal_jump(self) -> bool:
         """Beside it the gradient is unbounded, and a driver that is nonlinear in that feels the very first moments."""
         equation = self.problem.equation
@@ -100,13 +110,14 @@ class Layout:
 
     def sharpened(self) -> "Layout":
         """With nodes and steps so crowded at the break points and the horizon as to follow the layers there."""
-        axes = [axis._replace(break_width=_SHARP_WIDTH) for axis in self.axes]
-        return replace(self, axes=axes, periods=self.periods._replace(power=_SHARP_POWER))
+        width, power = _SHARP[min(len(self.axes), 2)]
+        axes = [axis._replace(break_width=width) for axis in self.axes]
+        return replace(self, axes=axes, periods=self.periods._replace(power=power))
 
     @np.errstate(all="ignore")
     def widened(self, factor: float | None = None) -> "Layout":
         """By default to the wider box, or by as much as the narrower one leaves out."""
-        factor = factor or (_OUTER[-1] if self.problem.equation.linear else 1 / _INNER)
+        factor = factor or (_OUTER[-1] if self._may_reach_far else 1 / _INNER)
         domain = self.domain._replace(box=factor * self.domain.box)
         axes = [
             axis._replace(break_width=self.axes[0].break_width) for axis in _axes(self.data, domain, self.partition)
@@ -155,9 +166,9 @@ class Layout:
         return np.array(self.periods.counts(resolution.steps))
 
     def _other_box(self, p: Nodes, axis: Axis) -> Nodes:
-        """Twice as wide; but narrower if the driver is nonlinear, since on wide cells far out it could blow up."""
+        """Twice as wide if that is safe, and otherwise narrower."""
         below, above = (np.zeros(0) if is_wall else _OUTER for is_wall in axis.walls)
-        if self.problem.equation.linear:
+        if self._may_reach_far:
             return np.concatenate([p[0] * below[::-1], p, p[-1] * above])
         low, high = p[[0, -1]] * np.where(axis.walls, 1, _INNER)
         return np.concatenate([[low], p[(low < p) & (p < high)], [high]])

@@ -16,12 +16,11 @@ from parabolax.methods.finite_difference.mesh import Field
 from parabolax.methods.finite_difference.stepping import Solved, solve_all
 from parabolax.methods.request import Request
 
-ORDER = 2.5  # at which the error is expected to fall: between that of smooth and of free-boundary problems
 _LEAST_GROWTH, _MOST_GROWTH = 1.3, 16  # of the cells of an axis in a round, and of the nodes times the steps
 _DOMAIN_SHARE = 0.2  # of the target
 _WIDENINGS = 3  # after which a price's exponent would overflow
 _FAILURES = 3  # rounds in a row that give no digit
-_NEARBY = 0.5  # standard deviations
+_NEARBY = 0.35  # standard deviations
 
 
 class MeshEstimator(Estimator):
@@ -66,14 +65,14 @@ class MeshEstimator(Estimator):
                 yield from self._affordable(resolution.scaled(2 * self.balance))
             return
         may_widen = self.widenings < _WIDENINGS
-        if may_widen and estimate.domain > max(_DOMAIN_SHARE * target, estimate.discretisation / 10):
+        if may_widen and estimate.domain > max(_DOMAIN_SHARE * target, estimate.discretisation / 2):
             # Long implicit steps have heavy tails, and so overstate how far the edge is felt.
             factors = np.append(np.full(len(resolution.cells), 1.1), 1.4)
             yield from self._affordable(resolution.scaled(factors), widen=True)
         if layout.fixed_steps and self.balance[-1] > 2 * self.balance[:-1].max():
             return
         room = max(target - estimate.error + estimate.discretisation, target / 2, 1e-300)
-        growth = (1.5 * estimate.discretisation / room) ** (1 / ORDER)
+        growth = (1.3 * estimate.discretisation / room) ** (1 / layout.expected_order)
         growth = max(min(growth, _MOST_GROWTH ** (1 / len(self.balance))), _LEAST_GROWTH)
         floor = estimate.rounding + estimate.domain * (not may_widen)
         while growth >= _LEAST_GROWTH:

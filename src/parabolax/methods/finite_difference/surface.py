@@ -1,15 +1,16 @@
 """The whole surface, solved when it is first asked for, and refined until the error of the start covers it too."""
 
-import math
+import warnings
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 from jaxtyping import Float
 
-from parabolax.core.errors import SolverError
+from parabolax.core.arrays import Times
+from parabolax.core.errors import SolverError, ToleranceWarning
 from parabolax.core.runtime import one_blas_thread, precision
-from parabolax.equation.events import Exercise
+from parabolax.equation.events import Event, Exercise
 from parabolax.equation.problem import Problem
 from parabolax.estimation import calibration
 from parabolax.estimation.estimate import Estimate
@@ -21,6 +22,7 @@ from parabolax.methods.finite_difference.mesh import Mesh
 from parabolax.methods.finite_difference.refinement import MeshEstimator
 from parabolax.methods.finite_difference.stepping import Solved
 from parabolax.methods.request import Request
+from parabolax.simulation.domain import Corners
 from parabolax.simulation.partition import Partition
 from parabolax.solution.surface import Surface
 
@@ -28,70 +30,84 @@ History = Float[np.ndarray, "times ..."]
 
 _WORK = 2.5e9
 _WIDER = 1.4  # the box, since the edge of the region is that much nearer to it than the start is
-_UNCOVERED = {1: 1e-6, 2: 1e-3, 3: 1e-2}  # the share of the region's volume that may stay outside the bar, by states
+_COVERED = {1: 1 - 1e-5, 2: 0.998, 3: 0.99}  # the share of the region at which refinement stops, by states
+_LEAST_COVERED = 0.9  # below which the surface gets a wider bar of its own
 _MARKS = np.linspace(0, 1, 11)  # shares of the horizon that are dates, for plots
 
 
 def fit_surface(problem: Problem, partition: Partition, rotates: bool, value: float, error: float) -> Surface:
-    """With this value at the start. Where this error cannot be reached, it does not count as solved."""
+    """With this value at the start. A cell in which this error is not reached does not count as solved."""
     request = Request.of(problem, atol=error or 1e-300)
     with precision(double=True), one_blas_thread():
-        estimator = _SurfaceEstimator(request, partition, rotates)
+        estimator = _SurfaceEstimator(request, Layout.of(problem, partition, request.tolerance.negligible, rotates))
         refine(estimator, request.budget)
-    if estimator.function is None:
+    if (function := estimator.function) is None:
         raise SolverError("finite-difference is unstable away from the start, so it has no surface; use backward")
-    surface = Surface.of(problem, estimator.function)
+    if (bound := function.table.bound) > max(error, 1e-30):
+        message = f"the work limit came first: away from the start the error is {bound:.2g}, not {error:.2g}"
+        warnings.warn(message, ToleranceWarning, stacklevel=2)
+    surface = Surface.of(problem, function)
     return surface if value <= request.intrinsic.value else surface.corrected(problem.start, value, None)
 
 
 class _SurfaceEstimator(MeshEstimator):
     most_values = 8e6  # which are stored
 
-    def __init__(self, request: Request, partition: Partition, rotates: bool) -> None:
+    def __init__(self, request: Request, layout: Layout) -> None:
         self.function: Interpolant | None = None
-        layout = Layout.of(request.problem, partition, request.tolerance.negligible, rotates).widened(_WIDER)
-        if request.problem.dimension == 1 and (len(layout.axes[0].breaks) or request.problem.obstacle):
+        self.bar, layout = request.tolerance.target(0, 0), layout.widened(_WIDER)
+        if any(len(axis.breaks) for axis in layout.axes) or request.problem.obstacle is not None:
             layout = layout.sharpened()
-        resolution = layout.first_resolution(request.tolerance.target(0, 0) / (layout.domain.size or 1))
-        super().__init__(request, replace(layout, periods=layout.periods._replace(fewest=3)), resolution, _WORK)
+        layout = replace(layout, periods=layout.periods._replace(fewest=3))  # for a cubic in each period
+        super().__init__(request, layout, layout.first_resolution(self.bar / (layout.domain.size or 1)), _WORK)
 
     def target(self, estimate: Estimate) -> float:
-        return self.request.tolerance.target(0, 0)
+        return self.bar
 
     def plan(self) -> Plan[Discretisation]:
         levels, other_box, probes = super().plan()
-        return Plan(
-            [replace(each, keeps_history=True) for each in levels], replace(other_box, keeps_history=True), probes
-        )
+        *levels, other_box = (replace(each, keeps_history=True) for each in [*levels, other_box])
+        return Plan(levels, other_box, probes)
 
     def measure(self, plan: Plan[Discretisation], solved: Plan[Solved]) -> Estimate:
-        layout, (fine, middle, coarse) = self.layout, (each.mesh for each in plan.levels)
-        values, errors, domain = [], [], []
-        for *levels, other in zip(*(each.history for each in [*solved.levels, solved.other_box]), strict=True):
-            values.append(self._extrapolated(levels[0], levels[1], fine, middle))
-            rougher = self._finer(self._extrapolated(levels[1], levels[2], middle, coarse), middle, fine)
-            errors.append(_by_cell(abs(values[-1] - rougher) / calibration.SURFACE_GAIN, np.maximum).astype(np.float32))
-            change = _by_cell(abs(self._resampled(other, plan.other_box.mesh, coarse) - levels[2]), np.maximum)
-            domain.append(
-                reduce(lambda field, axis: field.repeat(4, axis), range(change.ndim), change.astype(np.float32))[
-                    : len(errors[-1])
-                ]
-            )
-        exercised = [_by_cell(each > 0, np.minimum) for each in solved.levels[0].exercised]
-        errors, domain = np.concatenate(errors), np.concatenate(domain)
-        rows, periods = np.cumsum([0, *map(len, values)]), layout.periods
-        found = np.concatenate(values), errors + domain, np.concatenate(exercised), self.target(self.latest)
-        table = Table(periods.edges, rows, periods.power, layout.domain.region, *found)
-        self.function = Interpolant(*_dates(layout.problem), layout.domain.frame, fine, table)
-        volumes = self._volumes(plan.levels[0])
-        mesh_error, domain_error = (
-            _quantile(each, volumes, 1 - _UNCOVERED[len(fine.nodes)]) for each in (errors, domain)
+        layout, finest = self.layout, plan.levels[0]
+        histories = zip(*(each.history for each in [*solved.levels, solved.other_box]), strict=True)
+        by_period = [self._period(plan, *each) for each in histories]
+        values, mesh_errors, domain_errors = map(np.concatenate, zip(*by_period, strict=True))
+        errors, volumes = mesh_errors + domain_errors, _volumes(finest, layout.domain.region)
+        bound = max(self.bar, _quantile(errors, volumes, _LEAST_COVERED))
+        table = Table(
+            edges=layout.periods.edges,
+            rows=np.cumsum([0, *(count + 1 for count in finest.counts)]),
+            power=layout.periods.power,
+            region=layout.domain.region,
+            values=values,
+            errors=(errors / bound).astype(np.float16),
+            exercised=np.concatenate([_by_cell(each > 0, np.minimum) for each in solved.levels[0].exercised]),
+            bound=bound,
         )
-        return Estimate(math.inf, discretisation=mesh_error, domain=domain_error)
+        self.function = Interpolant(*_dates(layout.problem), layout.domain.frame, finest.mesh, table)
+        covered = _COVERED[len(layout.axes)]
+        discretisation, domain = (_quantile(each, volumes, covered) for each in (mesh_errors, domain_errors))
+        return Estimate(0.0, discretisation=discretisation, domain=domain)
+
+    def _period(self, plan: Plan[Discretisation], *histories: History) -> tuple[History, History, History]:
+        """Its extrapolated values; and for each cell, the error from the mesh and that from the box.
+
+        The first is judged from the same extrapolation one level down, and so includes the error of interpolation.
+        """
+        (fine, middle, coarse), (*levels, other) = (each.mesh for each in plan.levels), histories
+        values = self._extrapolated(levels[0], levels[1], fine, middle)
+        rougher = self._finer(self._extrapolated(levels[1], levels[2], middle, coarse), middle, fine)
+        errors = abs(values - rougher) / calibration.SURFACE_GAIN
+        change = _by_cell(abs(self._resampled(other, plan.other_box.mesh, coarse) - levels[2]), np.maximum)
+        for axis in range(change.ndim):
+            change = change.repeat(4, axis)
+        return values, _by_cell(errors, np.maximum), change[: len(values)]
 
     def _extrapolated(self, finer: History, coarser: History, mesh: Mesh, coarser_mesh: Mesh) -> History:
         change = finer[(slice(None, None, 2),) * finer.ndim] - coarser
-        return finer + self._finer(change, coarser_mesh, mesh) / calibration.SECOND_ORDER_GAIN
+        return finer + self._finer(change, coarser_mesh, mesh) / (2**self.layout.order - 1)
 
     def _finer(self, field: History, mesh: Mesh, finer: Mesh) -> History:
         """On the next level."""
@@ -103,11 +119,12 @@ class _SurfaceEstimator(MeshEstimator):
             field = resampled(field, axis, weights)
         return field
 
-    def _volumes(self, level: Discretisation) -> History:
-        """Of each cell's part in the region."""
-        steps = [np.diff(level.periods.elapsed(*each), append=np.nan) for each in enumerate(level.counts)]
-        cells = [np.diff(p.clip(*ends)) for p, ends in zip(level.mesh.nodes, self.layout.domain.region.T, strict=True)]
-        return math.prod(np.ix_(*(np.nan_to_num(each).astype(np.float32) for each in [np.concatenate(steps), *cells])))
+
+def _volumes(level: Discretisation, region: Corners) -> History:
+    """Of each cell's part in the region."""
+    steps = [np.append(np.diff(level.periods.elapsed(*each)), 0) for each in enumerate(level.counts)]
+    cells = [np.diff(p.clip(*ends)) for p, ends in zip(level.mesh.nodes, region.T, strict=True)]
+    return reduce(np.multiply.outer, cells, np.concatenate(steps))
 
 
 def _by_cell(field: History, combine: np.ufunc) -> History:
@@ -126,7 +143,7 @@ def _quantile(errors: History, volumes: History, share: float) -> float:
     return float(2 ** ((np.searchsorted(totals, share * totals[-1]) + 1) / 8 - 127))
 
 
-def _dates(problem: Problem) -> tuple[np.ndarray, list]:
+def _dates(problem: Problem) -> tuple[Times, list[Event | None]]:
     required = np.union1d([0, problem.horizon], problem.required_dates)
     marks = problem.horizon * _MARKS
     times = np.union1d(required, marks[abs(marks[:, None] - required).min(1) > problem.horizon / 100])
