@@ -24,6 +24,7 @@ FEATURES = {
     "driver_in_z": "a driver that uses z",
     "nonlinear_driver": "a driver that is not linear",
     "general_process": "a drift or diffusion that has no exact step",
+    "over_three_dimensions": "more than 3 dimensions",
     "many_dimensions": "more than 32 dimensions",
 }
 SMALL = {"network": px.Gated(1, 24), "rate": 1e-2}
@@ -54,7 +55,7 @@ def driver(features, xp, y, z):
 
 def problem_with(features):
     """Its solution is a function of s alone, which the first and the last coordinate drive in equal parts."""
-    unit = np.zeros(33 if "many_dimensions" in features else 2)
+    unit = np.zeros(33 if "many_dimensions" in features else 4 if "over_three_dimensions" in features else 2)
     unit[[0, -1]] = 0.5**0.5
     exercise = {"obstacle": lambda t, x: FLOOR + 0 * x[0], "dates": [DATE]} if "obstacle" in features else {}
     return px.Problem(
@@ -90,8 +91,8 @@ def exact(features, share=1.0):
 
 
 def ignoring(feature, features):
-    """The value that a method would find if it overlooked this feature, or the coordinates past 32."""
-    return exact(features, share=0.5) if feature == "many_dimensions" else exact(features - {feature})
+    """The value that a method would find if it overlooked this feature, or the coordinates past its limit."""
+    return exact(features, share=0.5) if feature.endswith("dimensions") else exact(features - {feature})
 
 
 def test_every_field_of_supports_is_tested_here():
@@ -114,7 +115,12 @@ def test_all_claimed_features_at_once(name):
 @pytest.mark.parametrize("name", METHODS)
 def test_each_other_feature_is_refused_by_name(name):
     for feature in FEATURES.keys() - claimed(name):
-        with pytest.raises(px.InputError, match=f"{name} cannot treat {FEATURES[feature]}.*; use backward"):
+        words = FEATURES[
+            "over_three_dimensions"
+            if "over_three_dimensions" not in claimed(name) and feature == "many_dimensions"
+            else feature
+        ]
+        with pytest.raises(px.InputError, match=f"{name} cannot treat {words}.*; use backward"):
             px.solve(problem_with({feature}), quick(name))
 
 
@@ -144,7 +150,7 @@ def test_the_result_at_the_start_and_along_paths(name, solved):
 def test_the_seed_decides_the_result(name):
     first, again, other = (solve(name, seed, brief=True) for seed in (0, 0, 1))
     assert (again.value, again.error, *again.gradient) == (first.value, first.error, *first.gradient)
-    assert other.value != first.value
+    assert (other.value == first.value) == (name == "finite-difference")  # which draws no random numbers
 
 
 @pytest.mark.parametrize("name", METHODS)

@@ -85,7 +85,7 @@ def price_book(
         for k, row in enumerate(rows):
             if row.fault:
                 add(k, {"status": "bad", "message": row.fault})
-        tasks = {key: (rows[k].id, rows[k].terms, settings) for key, k in places.items()}
+        tasks = {key: (rows[k].id, terms, settings) for key, k in places.items() if (terms := rows[k].terms)}
         sizes = {key: _batch_size(rows[k], settings) for key, k in places.items()}
         journal.run_missing(_price, tasks, workers, lambda key, outcome: add(places[key], outcome), sizes.__getitem__)
         book = Book([prices[k] for k in range(len(rows))])

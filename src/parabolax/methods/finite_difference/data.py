@@ -171,7 +171,7 @@ def _origin(frame: Frame, t: Scalar) -> Vector:
 
 def _state(equation: Equation, frame: Frame, point: Vector, t: Any) -> Vector:
     """With an obstacle the frame stands still, and XLA need not repeat for each time what depends on the state."""
-    return (equation.start if equation.has_obstacle else _origin(frame, t)) + _product(frame.basis, point)
+    return _product(frame.basis, point) + (equation.start if equation.has_obstacle else _origin(frame, t))
 
 
 def _payoffs(equation: Equation, frame: Frame, t: Scalar, x: State, _: Vector) -> Payoffs:

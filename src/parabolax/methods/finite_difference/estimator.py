@@ -34,18 +34,23 @@ class Found(NamedTuple):
     @staticmethod
     def of(plan: Plan[Discretisation], solved: Plan[Solved], order: int) -> "Found":
         levels = np.array([*map(start.read, plan.levels, solved.levels)])
-        weights, fields = richardson.weights(order), np.stack([on_coarsest(plan, each.u) for each in solved.levels], -1)
-        numbers, correction, discrepancy = np.array(weights) @ levels
-        correction[0] = max(abs(correction[0]), around_start(plan, fields @ weights.correction))
-        discrepancy[0] = max(abs(discrepancy[0]), around_start(plan, fields @ weights.discrepancy))
+        weights = richardson.weights(order)
+        numbers, *terms = np.array(weights) @ levels
+        correction, discrepancy = np.abs(terms)
+        # The value and the tangents are whole fields, whose terms can be judged around the start too.
+        places = [0, *range(len(numbers) - len(solved.levels[0].tangents), len(numbers))]
+        for k, *fields in zip(places, *([each.u, *each.tangents] for each in solved.levels), strict=True):
+            coarse = np.stack([on_coarsest(plan, each) for each in fields], -1)
+            correction[k] = max(correction[k], around_start(plan, coarse @ weights.correction))
+            discrepancy[k] = max(discrepancy[k], around_start(plan, coarse @ weights.discrepancy))
         at_boundary = start.boundary_error(plan.levels[0], solved.levels[0])
         other, domain = start.read(plan.other_box, solved.other_box), np.zeros(len(numbers))
         domain[: len(other)] = abs(other - levels[-1, : len(other)])
-        discretisation = (
-            _extrapolation_error(order, abs(correction), abs(discrepancy), max(plan.levels[-1].mesh.shape))
-            + at_boundary
-        )
-        return Found(numbers, discretisation, domain, calibration.MESH_ROUNDING * abs(numbers), at_boundary.any())
+        discretisation = np.maximum(discrepancy, correction)  # for derivatives, and where the order is 1
+        if order == 2:
+            discretisation[0] = _second_order_error(correction[0], discrepancy[0], max(plan.levels[-1].mesh.shape))
+        discretisation += at_boundary
+        return Found(numbers, discretisation, domain, calibration.MESH_ROUNDING * abs(numbers), bool(at_boundary.any()))
 
     @property
     def errors(self) -> Float[np.ndarray, " k"]:
@@ -134,10 +139,8 @@ def _with_tangents(plan: Plan[Discretisation], request: Request) -> Plan[Discret
     return plan._replace(levels=[replace(each, tangents=_tangents(request)) for each in plan.levels])
 
 
-def _extrapolation_error(order: int, correction: np.ndarray, discrepancy: np.ndarray, nodes: int) -> np.ndarray:
+def _second_order_error(correction: float, discrepancy: float, nodes: int) -> float:
     """From the sizes of Richardson's terms. Where the order is in fact 1, it is the discrepancy, or two corrections."""
-    if order == 1:
-        return np.maximum(discrepancy, correction)
-    by_order = np.minimum(discrepancy**2 / (2 * correction + 1e-300), np.minimum(discrepancy, 2 * correction))
-    found = np.maximum(discrepancy / calibration.MESH_GAIN, calibration.MESH_ORDER_MARGIN * by_order)
-    return np.maximum(found, correction * calibration.MESH_NEXT_TERM / nodes)
+    by_order = min(discrepancy**2 / (2 * correction + 1e-300), discrepancy, 2 * correction)
+    next_term = calibration.MESH_NEXT_TERM * correction / nodes
+    return max(discrepancy / calibration.MESH_GAIN, calibration.MESH_ORDER_MARGIN * by_order, next_term)

@@ -106,7 +106,7 @@ class Layout:
 
     @property
     def rotates(self) -> bool:
-        return np.count_nonzero(self.domain.frame.basis) > len(self.axes)
+        return int(np.count_nonzero(self.domain.frame.basis)) > len(self.axes)
 
     def sharpened(self) -> "Layout":
         """With nodes and steps so crowded at the break points and the horizon as to follow the layers there."""
@@ -151,7 +151,7 @@ class Layout:
             return self.on([p[:: _SPLITS[0] // k] for p, k in zip(finest, parts, strict=False)], parts[-1] * counts)
 
         levels = [split([parts] * (d + 1)) for parts in _SPLITS]
-        probes = [*map(split, 1 + np.eye(d + 1, dtype=int))] if is_probed else []
+        probes = [*map(split, (1 + np.eye(d + 1, dtype=int)).tolist())] if is_probed else []
         other_box = [*map(self._other_box, levels[-1].mesh.nodes, self.axes)]
         return Plan(levels, self.on(other_box, counts), probes)
 

@@ -1,7 +1,7 @@
 """The difference operators. Arrays have a first axis for the problems of a batch, and then one for each state."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations
 from typing import Any, NamedTuple, TypeAlias
 
@@ -50,17 +50,18 @@ class Stencil(NamedTuple):
 
     def solve(self, axis: int, step: Fields, right: Fields, diagonal: Any = 1.0, transposed: bool = False) -> Fields:
         """The u of (diagonal - step * stencil) u = right. All the lines together are one tridiagonal system."""
-        from scipy.linalg.lapack import dgtsv  # SciPy takes a third of a second to import
+        from scipy.linalg import get_lapack_funcs  # SciPy takes a third of a second to import
 
         lines = right.swapaxes(axis + 1, -1)
-        lower, middle, upper = np.empty((3, *lines.shape))
+        lower, middle, upper = (np.empty(lines.shape) for _ in range(3))
         for band, weight in (lower, self.lower), (upper, self.upper):
             np.multiply(-step, weight, out=band.swapaxes(axis + 1, -1))
         middle.swapaxes(axis + 1, -1)[...] = diagonal
         middle -= lower
         middle -= upper
         below, above = (lower.ravel()[1:], upper.ravel()[:-1])[:: -1 if transposed else 1]
-        *_, found, failed = dgtsv(below, middle.ravel(), above, lines.flatten(), True, True, True, True)
+        gtsv: Any = get_lapack_funcs("gtsv")
+        *_, found, failed = gtsv(below, middle.ravel(), above, lines.flatten(), True, True, True, True)
         return (found * np.nan if failed else found).reshape(lines.shape).swapaxes(axis + 1, -1)
 
 
@@ -130,7 +131,7 @@ class Operator:
     @cached_property
     def rate_of_exit(self) -> Fields:
         """From a node, for the Markov chain that the stencils describe."""
-        return sum(abs(lower + upper) for lower, upper in self.stencils)
+        return reduce(np.add, (abs(lower + upper) for lower, upper in self.stencils))
 
     @cached_property
     def _shortfalls(self) -> dict[int, Fields]:
