@@ -1,5 +1,6 @@
 """Seeded trades on one asset, far outside the usual ranges, with prices found without the solver."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,27 @@ def black_scholes(market: Market, payoff: str) -> float:
     return np.exp(-rate * maturity) * mean
 
 
+def quantlib_process(spot: float, volatility: float, rate: float, dividend: float) -> ql.BlackScholesMertonProcess:
+    today, days = ql.Settings.instance().evaluationDate, ql.Actual365Fixed()
+    curves = (ql.YieldTermStructureHandle(ql.FlatForward(today, each, days)) for each in (dividend, rate))
+    surface = ql.BlackVolTermStructureHandle(ql.BlackConstantVol(today, ql.NullCalendar(), volatility, days))
+    return ql.BlackScholesMertonProcess(ql.makeQuoteHandle(spot), *curves, surface)
+
+
+def for_a_year() -> ql.AmericanExercise:
+    today = ql.Settings.instance().evaluationDate
+    return ql.AmericanExercise(today, today + 365)
+
+
+def quantlib_put(market: Market, engine: Callable[[ql.BlackScholesMertonProcess], ql.PricingEngine]) -> float:
+    """An American put. Time is counted in maturities, since QuantLib has whole days."""
+    spot, strike, volatility, rate, dividend, maturity = market
+    option = ql.VanillaOption(ql.PlainVanillaPayoff(ql.Option.Put, 1), for_a_year())
+    process = quantlib_process(spot / strike, volatility * maturity**0.5, rate * maturity, dividend * maturity)
+    option.setPricingEngine(engine(process))
+    return strike * option.NPV()
+
+
 def american(market: Market, payoff: str) -> float:
     """From the integral equation for the exercise boundary, in QuantLib. It is NaN if two settings disagree."""
     spot, strike, volatility, rate, dividend, maturity = market
@@ -58,24 +80,11 @@ def american(market: Market, payoff: str) -> float:
         is_tame = 0.02 < volatility * maturity**0.5 < 2 and abs(dividend) * maturity < 0.5
         put = px.Option("put", strike=1, maturity=maturity, exercise="american")
         return strike * one_asset(put, spot / strike, volatility, rate, dividend)[0] if is_tame else np.nan
-    today = ql.Settings.instance().evaluationDate  # time is counted in maturities, since QuantLib has whole days
-    curves = (ql.FlatForward(today, each * maturity, ql.Actual365Fixed()) for each in (dividend, rate))
-    surface = ql.BlackConstantVol(today, ql.NullCalendar(), volatility * maturity**0.5, ql.Actual365Fixed())
-    process = ql.BlackScholesMertonProcess(
-        ql.makeQuoteHandle(spot / strike),
-        *map(ql.YieldTermStructureHandle, curves),
-        ql.BlackVolTermStructureHandle(surface),
-    )
-    option, found = (
-        ql.VanillaOption(ql.PlainVanillaPayoff(ql.Option.Put, 1), ql.AmericanExercise(today, today + 365)),
-        [],
-    )
+    put, found = Market(spot, strike, volatility, rate, dividend, maturity), []
     for iterations, nodes in (16, 40), (32, 80):
-        option.setPricingEngine(
-            ql.QdFpAmericanEngine(process, ql.QdFpTanhSinhIterationScheme(iterations, nodes, 1e-10))
-        )
+        scheme = ql.QdFpTanhSinhIterationScheme(iterations, nodes, 1e-10)
         try:
-            found.append(strike * option.NPV())
+            found.append(quantlib_put(put, lambda process, scheme=scheme: ql.QdFpAmericanEngine(process, scheme)))
         except RuntimeError:
             return np.nan
     return found[1] if np.isclose(*found, rtol=1e-6, atol=0) else np.nan

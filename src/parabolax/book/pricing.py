@@ -26,7 +26,7 @@ from parabolax.methods.request import Request, checked_options
 
 _VERSION = version("parabolax")
 _GREEK_WORK = 1 / 3  # of what a lone price gives them; their noise averages out in a book's totals
-_BATCH = 128  # trades: enough to share the cost of a step, and under a second of work
+_BATCH = 250  # trades: enough to share the cost of a step, and only seconds of work
 _FORMULAS = 24  # whose compiled code a worker holds at once
 _formulas_met: set[Any] = set()
 

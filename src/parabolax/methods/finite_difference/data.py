@@ -5,7 +5,7 @@ JAX evaluates only these, a fixed number of points at a time. So one compilation
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -61,6 +61,13 @@ class Data:
         self._parameters = np.concatenate(leaves, axis=None, dtype=float)
         self._uniform: dict[float, list[Coefficients]] = {}
         self._kernels = _compiled(structure, tuple(map(np.shape, leaves)))
+
+    @cached_property
+    def varies(self) -> bool:
+        """Whether the coefficients at a point of the frame change between their jumps."""
+        process = self.equation.process
+        drifts = not process.is_homogeneous and self.frame.path[1:, self.frame.rate == 0].any()
+        return bool(drifts or not process.is_piecewise_constant)
 
     def payoffs(self, t: float, points: list[Any]) -> Payoffs:
         return self._evaluate(_payoffs, t, *points)

@@ -42,7 +42,7 @@ class Discretisation:
         problem = self.problem
         alone = (problem.equation.has_driver or problem.dimension > 1) and id(self)
         steps = self.counts, self.periods.is_event, self.periods.power
-        return self.mesh.shape, steps, problem.continuous, self.varies, self.tangents, self.keeps_history, alone
+        return self.mesh.shape, steps, problem.continuous, self.data.varies, self.tangents, self.keeps_history, alone
 
     @property
     def work(self) -> float:
@@ -53,13 +53,6 @@ class Discretisation:
         """The nodes that are well inside the box, whatever the mesh's own ends."""
         ends = (np.where(axis.walls, np.inf, _INTERIOR) * [min(axis.low, -1), max(axis.high, 1)] for axis in self.axes)
         return tuple(slice(*p.searchsorted(each)) for p, each in zip(self.mesh.nodes, ends, strict=True))
-
-    @cached_property
-    def varies(self) -> bool:
-        """Whether the coefficients at a node change within a period."""
-        process, frame = self.problem.equation.process, self.data.frame
-        drifts = frame.path[1:, process.logarithms(self.problem.dimension) == 0].any() and not process.is_homogeneous
-        return bool(drifts or not process.is_piecewise_constant)
 
     @cached_property
     def terminal(self) -> Fields:
@@ -89,7 +82,7 @@ class Discretisation:
 
     def generators(self, period: int, t: float) -> list[Operator]:
         """The process's generator, and then its derivative for each tangent."""
-        mesh, t = self.mesh, t if self.varies else self.periods.edges[period : period + 2].mean()
+        mesh, t = self.mesh, t if self.data.varies else self.periods.edges[period : period + 2].mean()
         if self.problem.equation.process.is_homogeneous:
             found = self.data.uniform_coefficients(t)[: 1 + self.tangents]
         else:

@@ -28,7 +28,7 @@ _CORRELATED = 0.05  # a weaker correlation is not worth a rotation
 _TRAVEL = 2  # standard deviations; a shorter way is not worth a moving frame
 _MARGIN = 1.7  # the box, in units of the region that paths visit
 _FARTHEST = 1e3  # standard deviations, up to which the data are searched
-_LARGEST_EXPONENT = 40  # of a price on a first mesh
+_EXPONENTS = -300, 40  # of a price on a first mesh. On wider cells above it, the averages would lose all digits
 
 
 class Domain(NamedTuple):
@@ -47,10 +47,8 @@ class Domain(NamedTuple):
         region = visited + np.outer([-1, 1], abs(frame.inverse) @ equation.spread)
         size, far = _look_around(data, points[-1], negligible)
         wanted = np.vstack([region + (_MARGIN - 1) * visited.clip(-3, 3), far])
-        limit = _LARGEST_EXPONENT / np.maximum(frame.rate, 1e-300)
-        return Domain(
-            frame, region.clip(-limit, limit), np.stack([wanted.min(0), wanted.max(0)]).clip(-limit, limit), size
-        )
+        limits = np.outer(_EXPONENTS, 1 / np.maximum(frame.rate, 1e-100))
+        return Domain(frame, region.clip(*limits), np.stack([wanted.min(0), wanted.max(0)]).clip(*limits), size)
 
 
 @cache

@@ -53,7 +53,7 @@ def _forward(level: Discretisation) -> dict[float, float]:
         elapsed, times = periods.elapsed(period, count), periods.data_times(period, count)
         exercised, generator = solved.exercised[period].astype(float), level.generators(period, times[-1])[0]
         for n in reversed(range(count)):
-            generator = level.generators(period, times[n + 1])[0] if level.varies else generator
+            generator = level.generators(period, times[n + 1])[0] if level.data.varies else generator
             length: Fields = (elapsed[n + 1] - elapsed[n]) * (1 - exercised[n + 1, None])
             mass[...] = generator.upwinded(mass).solve_transposed(length, mass)
             stop(periods.edges[period] - elapsed[n], np.maximum(exercised[n], exercised[n + 1]))

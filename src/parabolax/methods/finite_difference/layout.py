@@ -24,7 +24,8 @@ _OUTER = 2 ** (np.arange(1, 5) / 4)  # further nodes, as multiples of an axis's 
 _INNER = 0.85  # of an axis's end: where a narrower box ends
 _SHARP = {1: (1e-3, 4), 2: (1e-2, 3)}  # the width at break points and the power of the steps: on one axis, and on more
 _SEARCHED_PIECES = 4  # of the partition, at which break points are looked for
-_COUNTS = np.unique(np.round(2 ** (np.arange(4, 100) / 4))).astype(int)  # few, so that many problems share a shape
+_COUNTS = np.unique(np.round(2 ** (np.arange(4, 100) / 4))).astype(int)
+_LINE_COUNTS = np.sort(np.outer([2, 3], 2 ** np.arange(24)), None)  # fewer, so that many problems share a shape
 _LINE_CELLS = 24, 32, 48, 64, 96, 128, 192  # of a first mesh on one axis: each is three times as accurate
 _FIRST_CELLS = {2: 10, 3: 6}  # by the number of states
 
@@ -38,7 +39,8 @@ class Resolution(NamedTuple):
     def scaled(self, factors: Float[np.ndarray, " axes"]) -> "Resolution":
         """By a factor for each axis and one for time. Nothing gets coarser."""
         wanted = np.array([*self.cells, self.steps]) * factors.clip(1)
-        *cells, steps = _COUNTS[np.searchsorted(_COUNTS, 0.95 * wanted).clip(max=len(_COUNTS) - 1)].tolist()
+        counts = _LINE_COUNTS if len(self.cells) == 1 else _COUNTS
+        *cells, steps = counts[np.searchsorted(counts, 0.95 * wanted).clip(max=len(counts) - 1)].tolist()
         return Resolution(tuple(map(max, cells, self.cells)), max(steps, self.steps))
 
 
@@ -133,8 +135,14 @@ class Layout:
         return self.enough(Resolution((cells,), cells // 4))
 
     def enough(self, resolution: Resolution) -> Resolution:
-        """With at least two cells for each node that an axis must have."""
-        cells = (max(count, 2 * len(axis.fixed) - 2) for count, axis in zip(resolution.cells, self.axes, strict=True))
+        """With two cells for each node that an axis must have, and one for each factor e in price up to a break.
+
+        Cells that are wider than that would keep the paths from it on every level alike.
+        """
+        cells = []
+        for count, axis, rate in zip(resolution.cells, self.axes, self.domain.frame.rate, strict=True):
+            fixed = axis.fixed
+            cells.append(max(count, 2 * len(fixed) - 2, math.ceil(rate * abs(fixed[1:-1]).max(initial=0))))
         return resolution._replace(cells=tuple(cells))
 
     def size(self, resolution: Resolution) -> tuple[int, int, float]:

@@ -83,7 +83,7 @@ class MeshEstimator(Estimator):
         nodes, steps, work = self.layout.size(resolution)
         is_within_limit = self.request.budget.spent + work < self.limit
         if is_within_limit and nodes <= self.most_nodes and nodes * steps <= self.most_values:
-            yield Action(partial(self._move_to, resolution, widen), work, floor)
+            yield Action(partial(self._move_to, resolution, widen), work / 2, floor)  # it needs no contingency
 
     def _move_to(self, resolution: Resolution, widen: bool) -> None:
         if widen:

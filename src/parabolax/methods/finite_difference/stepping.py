@@ -116,7 +116,7 @@ def _generators(
 ) -> Iterator[list[Operator]]:
     for now in times.T:
         generators = _stack([each.generators(period, t) for each, t in zip(batch, now, strict=True)])
-        yield from [generators] if batch[0].varies else repeat(generators)
+        yield from [generators] if batch[0].data.varies else repeat(generators)
 
 
 def _obstacles(batch: list[Discretisation], times: Float[np.ndarray, "batch times"]) -> Iterator[Fields]:

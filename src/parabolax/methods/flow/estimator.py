@@ -50,7 +50,7 @@ class FlowEstimator(Estimator):
         self.size, self._steps = shared.solution_size, shared.first_steps
         self._integrator = shared.integrator(empty_radial_basis(shared.enrichment), shared.first_points)
         self._solution = self._solve_stably()
-        self._next_blocks = 1 if shared.enrichment.rank == 1 else 2
+        self._next_blocks = 2
         self._candidates: list[Candidate] = []  # one for each basis
         self._basis_changes: list[ProbeValues] = []
         self._enlarge_basis()
