@@ -25,7 +25,8 @@ def benchmark(
         kind, chosen = ["call,max", "put,min", "put,mean"][k % 3], random.choice(len(names), assets, replace=False)
         weights = " ".join(f"{each:.5f}" for each in (100 / assets if kind.endswith("mean") else 100) / spots[chosen])
         dates = random.choice([4, 9, 12]) if exercise == "bermudan" else ""
-        terms = f"{random.integers(90, 111)},{random.integers(1, 4) if assets > 1 else random.integers(8, 301) / 100},{exercise},{dates}"
+        strike, maturity = random.integers(90, 111), random.integers(1, 4) if assets > 1 else random.uniform(0.08, 3)
+        terms = f"{strike},{maturity:.2f},{exercise},{dates}"
         rows.append(f"T{k},{' '.join(names[chosen])},{kind},{weights},{terms}")
     with tempfile.TemporaryDirectory() as folder:
         (trades := Path(folder) / "trades.csv").write_text("\n".join(rows), encoding="utf-8")

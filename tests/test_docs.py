@@ -18,6 +18,7 @@ VALUES = {
     "docs/tutorial.md": {"solution": 0.817574, "quote": 10.362093},
     "docs/python.md": {"solution": 2.958454},
     "docs/schemes.md": {"solution": 0.367879},
+    "docs/finite-difference.md": {"quote": 7.974482},
     "docs/flow.md": {"solution": 10.39422},
 }
 

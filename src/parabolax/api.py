@@ -91,10 +91,7 @@ def _by_default(request: Request) -> tuple[Method, Outcome]:
         return method, _outcome(request, method)
     with suppress(SolverError, DoublesUnavailable):
         found.append((method, outcome := _outcome(request, method)))
-        estimate = outcome.estimate
-        if estimate.error <= max(
-            each.target(estimate.value, outcome.size) for each in (request.tolerance, Tolerance())
-        ):
+        if request.tolerance.is_near(outcome.estimate, outcome.size):
             return method, outcome
     with suppress(*[SolverError] * bool(found)):
         method = next(islice(defaults(request), 1, None))

@@ -25,7 +25,7 @@ CALLS = 32  # enough that a run is still going when a blow comes
 
 
 def calls(count):
-    return [HEADER, *(f"c{k},Café,call,,,{80 + k},1,european,,1" for k in range(count))]
+    return [HEADER, *(f"c{k},Café,call,,,{80 + k},1,bermudan,100,1" for k in range(count))]
 
 
 def test_prices_totals_and_the_exit_status(tmp_path, capsys):

@@ -58,7 +58,7 @@ def rewrite(source, target, **changes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"header": json.dumps({"format": "parabolax-solution", "version": 2})}, "version 2, newer"),
+        ({"header": json.dumps({"format": "parabolax-solution", "version": 3})}, "version 3, newer"),
         ({"header": None}, "not a Parabolax solution"),
         ({"hidden.second": None}, "damaged"),
         ({"heads": np.zeros((17, 3, 2), "f4")}, "damaged"),

@@ -27,6 +27,7 @@ from parabolax.methods.request import Request, checked_options
 _VERSION = version("parabolax")
 _GREEK_WORK = 1 / 3  # of what a lone price gives them; their noise averages out in a book's totals
 _BATCH = 250  # trades: enough to share the cost of a step, and only seconds of work
+_FEWEST_BATCHES = 8  # so that a small book is shared between the workers too
 _FORMULAS = 24  # whose compiled code a worker holds at once
 _formulas_met: set[Any] = set()
 
@@ -86,7 +87,7 @@ def price_book(
             if row.fault:
                 add(k, {"status": "bad", "message": row.fault})
         tasks = {key: (rows[k].id, terms, settings) for key, k in places.items() if (terms := rows[k].terms)}
-        sizes = {key: _batch_size(rows[k], settings) for key, k in places.items()}
+        sizes = {key: _batch_size(rows[k], settings, len(places)) for key, k in places.items()}
         journal.run_missing(_price, tasks, workers, lambda key, outcome: add(places[key], outcome), sizes.__getitem__)
         book = Book([prices[k] for k in range(len(rows))])
         if folder:
@@ -115,11 +116,11 @@ def _digest(row: Row, settings: _Settings) -> str:
     return hashlib.sha256(to_json(described).encode()).hexdigest()
 
 
-def _batch_size(row: Row, settings: _Settings) -> int:
+def _batch_size(row: Row, settings: _Settings, count: int) -> int:
     """A trade goes alone if it may be slow, has code of its own to compile, or has its own time limit."""
     assert row.terms is not None
     is_quick = len(row.underlyings) == 1 and row.terms.option.strike is not None
-    return _BATCH if is_quick and settings.max_seconds is None else 1
+    return min(_BATCH, -(-count // _FEWEST_BATCHES)) if is_quick and settings.max_seconds is None else 1
 
 
 def _price(tasks: list[tuple[str, Terms, _Settings]]) -> list[Outcome]:

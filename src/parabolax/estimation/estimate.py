@@ -54,6 +54,10 @@ class Tolerance(NamedTuple):
         """The error to aim at. `size` is the solution's mean size along paths."""
         return max(_DEFAULT_ATOL * size if self.atol is None else self.atol, self.rtol * abs(value))
 
+    def is_near(self, estimate: Estimate, size: float) -> bool:
+        """Whether an estimate meets this tolerance, or at least the default one."""
+        return any(estimate.error <= each.target(estimate.value, size) for each in (self, Tolerance()))
+
     def negligible(self, size: float) -> float:
         """An error that is not worth removing, from a value of about this size."""
         return self.target(size, size) / _NEGLIGIBLE

@@ -20,7 +20,7 @@ _SAMPLES = 1024  # on a line
 _WINDOW = 8  # samples on either side of a break point, beyond which the data look smooth again
 _CONTRAST = 10  # of a second difference there, against those beyond the window
 _ZOOMS, _ZOOM = 4, np.linspace(-1, 1, 129)  # each narrows a bracket 64 times
-_MOST = 24  # break points on an axis
+_MOST = {1: 64, 2: 24, 3: 8}  # break points on an axis, by the number of states
 _NEAR = 100 * SAME  # two break points that are closer than this count as one
 _DYING, _CLOSED = 1e-2, 1e-5  # the most variance, and outward move, that a wall's coefficients give over the horizon
 _ASIDE = np.array([0.41, 0.29, 0.53])  # a second line's offset. Only a break that both lines cross is along the mesh
@@ -41,6 +41,9 @@ def _axis(data: Data, k: int, domain: Domain, times: Times) -> Axis:
     jumps = _jumps(data, k, times, breaks)
     if d > 1 and len(breaks):
         breaks = breaks[(abs(breaks[:, None] - on_line(_ASIDE[:d])) < _NEAR).any(1)]
+    if len(breaks) > _MOST[d]:  # the nearest come first
+        left_out = _jumps(data, k, times, breaks[_MOST[d] :], has_nodes=False)
+        breaks, jumps = breaks[: _MOST[d]], jumps._replace(off_nodes=jumps.off_nodes or any(left_out))
     breaks = np.unique(np.where(abs(breaks) < SAME, 0, breaks))
     walls = np.array([_wall(data, k, side, breaks, domain, times) for side in (-1, 1)])
     is_wall = np.isfinite(walls)
@@ -67,7 +70,7 @@ def _search(read: Callable[[Nodes], Samples], low: float, high: float) -> Nodes:
     rows, columns = np.nonzero(bends[:, inner] > _CONTRAST * beside + rounding)
     is_peak = bends[rows[:, None], columns[:, None] + np.arange(2 * _WINDOW + 1)].argmax(1) == _WINDOW
     rows, columns = rows[is_peak], columns[is_peak] + _WINDOW + 1
-    nearest = np.argsort(abs(p[columns]), kind="stable")[: 4 * _MOST]
+    nearest = np.argsort(abs(p[columns]), kind="stable")[: 4 * _MOST[1]]
     rows, columns, each = rows[nearest], columns[nearest], np.arange(len(nearest))
     centres, radii = p[columns], 1.5 * (p[columns + 1] - p[columns])
     for _ in range(_ZOOMS if len(rows) else 0):
@@ -75,11 +78,11 @@ def _search(read: Callable[[Nodes], Samples], low: float, high: float) -> Nodes:
         bends = abs(np.diff(read(trial)[rows, each], 2))
         centres, radii = trial[each, bends.argmax(1) + 1], radii / 60
     repeats = np.tril(abs(centres[:, None] - centres) < _NEAR, -1).any(1)
-    return centres[~repeats][:_MOST]
+    return centres[~repeats]
 
 
-def _jumps(data: Data, k: int, times: Times, breaks: Nodes) -> Jumps:
-    """A jump has moved if it is not at the same break point a little aside and earlier."""
+def _jumps(data: Data, k: int, times: Times, breaks: Nodes, *, has_nodes: bool = True) -> Jumps:
+    """A jump is off the nodes if it is not at the same break point a little aside and earlier."""
     if not len(breaks):
         return Jumps()
     places = np.array([0, 1])[:, None, None, None]
@@ -89,7 +92,7 @@ def _jumps(data: Data, k: int, times: Times, breaks: Nodes) -> Jumps:
     across, around = (np.diff(values[..., each, :], axis=-2)[..., 0, :] for each in ([0, 1], [2, 3]))
     is_jump = abs(across) > np.maximum(abs(around) / 2, 1e-9 * abs(values).max(-2))
     here, aside = is_jump.swapaxes(0, 1)
-    return Jumps(terminal=bool(here[0].any()), off_nodes=bool((here & ~aside)[1:].any()))
+    return Jumps(terminal=bool(here[0].any()), off_nodes=bool((here & ~(aside & has_nodes))[1:].any()))
 
 
 def _wall(data: Data, k: int, side: int, breaks: Nodes, domain: Domain, times: Times) -> float:

@@ -11,10 +11,11 @@ from parabolax.core.arrays import Times
 from parabolax.equation.events import Exercise, decide
 from parabolax.equation.problem import Problem
 from parabolax.methods.finite_difference.averaging import averaged, kink_correction
-from parabolax.methods.finite_difference.data import Coefficients, Data
+from parabolax.methods.finite_difference.data import Data
 from parabolax.methods.finite_difference.mesh import Axis, Field, Mesh, mean
 from parabolax.methods.finite_difference.operator import Differences, Fields, Operator, Stencil
 from parabolax.methods.finite_difference.periods import Periods
+from parabolax.methods.finite_difference.pointwise import Coefficients
 
 _JUMP = 1e-5  # a relative difference between the two sides of a break point, which its slope cannot explain
 _PENALTY = 1e7  # times over the horizon
@@ -75,7 +76,8 @@ class Discretisation:
     def exercise(self, t: float, u: Fields) -> tuple[Fields, Fields]:
         """The solution just before an exercise date, and the share of each node's cell in which it is exercised."""
         mesh, event = self.mesh, Exercise(self.problem.lower_bound)
-        decision = decide(event, self.data.payoffs(t, self._sides).obstacle, mesh.on_sides(u))
+        payoff = self.data.payoffs(t, self._sides).obstacle
+        decision = decide(event, payoff, np.where(np.isnan(payoff), np.nan, mesh.on_sides(u)))
         exercised = mesh.on_nodes(1.0 * decision.ends, mean)
         correction = kink_correction(mesh.on_nodes(decision.premium, _unless_jump))
         return mesh.on_nodes(decision.value, mean) + correction, exercised

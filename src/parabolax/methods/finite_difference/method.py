@@ -43,26 +43,21 @@ class FiniteDifference(Method):
         with precision(double=True):
             value = self._estimator(request)
             estimate, partition = request.refine(value), request.partition
-            usual = max(
-                each.target(estimate.value, value.layout.domain.size) for each in (request.tolerance, Tolerance())
-            )
-            if value.failures and not estimate.error <= usual:
+            if value.is_too_large and math.isinf(estimate.error):
+                raise SolverError("finite-difference needs a first mesh that would not fit in memory; use backward")
+            if value.failures and not request.tolerance.is_near(estimate, value.layout.domain.size):
                 raise SolverError(
                     "finite-difference does not converge: the solution may blow up, or the data may not be finite "
                     "everywhere on the mesh; use backward"
                 )
             refine(derivatives := DerivativeEstimator(value), request.budget)
-        outcome = _outcome(value, derivatives)._replace(estimate=estimate)
+        outcome = _outcome(value, derivatives)
         # The bar must hold over the surface too. That is refined to it, which is affordable if it is not too narrow.
         wanted = min(each.target(estimate.value, outcome.size) for each in (request.tolerance, Tolerance())) / 2
         estimate = estimate._replace(surface=max(wanted - estimate.error, 0))
-        return outcome._replace(
-            estimate=estimate,
-            surface=partial(
-                fit_surface, request.problem, partition, value.layout.rotates, estimate.value, estimate.error
-            ),
-            exercise_probabilities=partial(exercise_probabilities, request.problem),
-        )
+        surface = partial(fit_surface, request.problem, partition, value.layout.rotates, estimate.value, estimate.error)
+        probabilities = partial(exercise_probabilities, request.problem)
+        return outcome._replace(estimate=estimate, surface=surface, exercise_probabilities=probabilities)
 
     def solve_batch(self, requests: Sequence[Request]) -> list[Outcome | None]:
         """Their starts alone, together. One that fails or falls short is None, and is best solved by itself."""
@@ -81,10 +76,8 @@ class FiniteDifference(Method):
         """A rotation takes out a correlation, but may turn the data's kinks across the cells. A first round decides."""
 
         def estimator(rotates: bool) -> ValueEstimator:
-            negligible = request.tolerance.negligible
-            return ValueEstimator(
-                request, Layout.of(request.problem, request.partition, negligible, rotates, self.steps)
-            )
+            layout = Layout.of(request.problem, request.partition, request.tolerance.negligible, rotates, self.steps)
+            return ValueEstimator(request, layout)
 
         try:
             rotated = estimator(rotates=True)

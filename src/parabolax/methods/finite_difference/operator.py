@@ -10,8 +10,8 @@ from jax.tree_util import register_dataclass
 from jaxtyping import Bool, Float
 
 from parabolax.core.arrays import HostVector
-from parabolax.methods.finite_difference.data import Coefficients
 from parabolax.methods.finite_difference.mesh import Nodes, stretch
+from parabolax.methods.finite_difference.pointwise import Coefficients
 
 Fields: TypeAlias = Float[np.ndarray, "batch ..."]
 Mask: TypeAlias = Bool[np.ndarray, "batch ..."]

@@ -20,6 +20,7 @@ _LEAST_GROWTH, _MOST_GROWTH = 1.3, 16  # of the cells of an axis in a round, and
 _DOMAIN_SHARE = 0.2  # of the target
 _WIDENINGS = 3  # after which a price's exponent would overflow
 _FAILURES = 3  # rounds in a row that give no digit
+_FIRST_MESH_ALLOWANCE = 3  # times the values that may be stored
 _NEARBY = 0.35  # standard deviations
 
 
@@ -35,7 +36,7 @@ class MeshEstimator(Estimator):
         self.balance = np.ones(len(resolution.cells) + 1)  # the root of each axis's share of the error, then time's
         self.latest = Estimate(0.0, discretisation=math.inf)  # from the last round that gave a digit
         self.failures = self.widenings = 0
-        self.is_planned = True
+        self._plan_next()
 
     def plan(self) -> Plan[Discretisation]:
         """One axis is cheap to refine in both space and time, so its balance is measured only if that is not enough."""
@@ -60,6 +61,8 @@ class MeshEstimator(Estimator):
 
     def actions(self, estimate: Estimate, target: float) -> Iterator[Action]:
         layout, resolution = self.layout, self.resolutions[-1]
+        if self.is_too_large:
+            return
         if self.failures:
             if self.failures < (_FAILURES if math.isinf(estimate.error) else 2):
                 yield from self._affordable(resolution.scaled(2 * self.balance))
@@ -85,16 +88,27 @@ class MeshEstimator(Estimator):
         if is_within_limit and nodes <= self.most_nodes and nodes * steps <= self.most_values:
             yield Action(partial(self._move_to, resolution, widen), work / 2, floor)  # it needs no contingency
 
+    def _plan_next(self) -> None:
+        """A first mesh, or one that has just found more break points, may be larger than any that was offered."""
+        nodes, steps, _ = self.layout.size(self.resolutions[-1])
+        self.is_too_large = nodes > self.most_nodes or nodes * steps > _FIRST_MESH_ALLOWANCE * self.most_values
+        self.is_planned = not self.is_too_large
+
     def _move_to(self, resolution: Resolution, widen: bool) -> None:
         if widen:
             self.layout, self.widenings = self.layout.widened(), self.widenings + 1
         self.resolutions.append(self.layout.enough(resolution))
-        self.is_planned = True
+        self._plan_next()
 
 
 def solve_planned(estimators: Sequence[MeshEstimator]) -> None:
     waiting = [(each, each.plan()) for each in estimators if each.is_planned]
-    solved = iter(solve_all([problem for _, plan in waiting for problem in plan.all]))
+    try:
+        solved = iter(solve_all([problem for _, plan in waiting for problem in plan.all]))
+    except MemoryError:
+        for estimator, _ in waiting:
+            estimator.is_planned, estimator.is_too_large = False, True
+        return
     with np.errstate(all="ignore"):
         for estimator, plan in waiting:
             estimator.receive(plan, plan.like(solved))

@@ -42,7 +42,8 @@ def fit_surface(problem: Problem, partition: Partition, rotates: bool, value: fl
         estimator = _SurfaceEstimator(request, Layout.of(problem, partition, request.tolerance.negligible, rotates))
         refine(estimator, request.budget)
     if (function := estimator.function) is None:
-        raise SolverError("finite-difference is unstable away from the start, so it has no surface; use backward")
+        cause = "would not fit in memory" if estimator.is_too_large else "is unstable away from the start"
+        raise SolverError(f"the surface of finite-difference {cause}; use backward")
     if (bound := function.table.bound) > max(error, 1e-30):
         message = f"the work limit came first: away from the start the error is {bound:.2g}, not {error:.2g}"
         warnings.warn(message, ToleranceWarning, stacklevel=2)

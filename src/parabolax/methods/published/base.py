@@ -9,7 +9,7 @@ from parabolax.core.errors import Diverged, InputError, SolverError
 from parabolax.methods.base import Method, Outcome
 from parabolax.methods.request import Request
 
-Progress = Callable[[float], None]  # it takes the share of the training that is done
+TrainingProgress = Callable[[float], None]  # it takes the share of the training that is done
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class PublishedMethod(Method):
             raise InputError(f"{self.name} has no error bar, and so cannot claim a tolerance in its Supports")
 
     @abstractmethod
-    def solve_with_steps(self, request: Request, steps: int, progress: Progress) -> Outcome: ...
+    def solve_with_steps(self, request: Request, steps: int, progress: TrainingProgress) -> Outcome: ...
 
     def solve(self, request: Request) -> Outcome:
         def progress(done: float) -> None:

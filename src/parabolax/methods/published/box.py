@@ -22,7 +22,7 @@ from parabolax.estimation.sensitivities import Sensitivities, ValueWithError
 from parabolax.learning.fit import Fit, Region
 from parabolax.learning.training import Iteration, Rates, Schedule, descend, initial_opt_state
 from parabolax.methods.base import Outcome, RegionMethod, Supports
-from parabolax.methods.published.base import Progress, PublishedMethod
+from parabolax.methods.published.base import PublishedMethod, TrainingProgress
 from parabolax.methods.published.gated import Gated
 from parabolax.methods.published.normalised import Normalisation, Normalised
 from parabolax.methods.request import Request
@@ -81,11 +81,11 @@ class BoxMethod(RegionMethod, PublishedMethod):
 
     @abstractmethod
     def fit_networks(
-        self, equation: Equation, box: Box, times: Times, seed: Seed, progress: Progress
+        self, equation: Equation, box: Box, times: Times, seed: Seed, progress: TrainingProgress
     ) -> list[Normalised]:
         """One for each time."""
 
-    def solve_with_steps(self, request: Request, steps: int, progress: Progress) -> Outcome:
+    def solve_with_steps(self, request: Request, steps: int, progress: TrainingProgress) -> Outcome:
         problem, equation = request.problem, request.problem.equation
         domain = ComputationalDomain(equation, self.region, request.seed / "territory")
         grid = Grid.graded(equation.process, required_times(equation.process, problem.horizon, with_jumps=True), steps)
@@ -132,7 +132,9 @@ class Trainer:
         self.network, self._seeds = network, (seed / k for k in itertools.count(1))
         self._opt_state = initial_opt_state(optax.adam(1.0), network.parameters)
 
-    def train(self, minimise: Callable[[Training], Any], iterations: int, rate: float, progress: Progress) -> float:
+    def train(
+        self, minimise: Callable[[Training], Any], iterations: int, rate: float, progress: TrainingProgress
+    ) -> float:
         """`minimise` gives the new state and a measure of divergence. This gives the last such measure."""
 
         def run(state: State, done: int, count: int, rates: Rates) -> tuple[State, Scalar]:

@@ -20,7 +20,7 @@ from parabolax.equation.equation import Equation
 from parabolax.learning.fit import Fit, Region
 from parabolax.learning.training import Iteration, Rates, Schedule, descend, initial_opt_state
 from parabolax.methods.base import Supports
-from parabolax.methods.published.base import Progress
+from parabolax.methods.published.base import TrainingProgress
 from parabolax.methods.published.compilation import kernel_for
 from parabolax.methods.published.euler import Step
 from parabolax.methods.published.noise_stream import NoiseStream
@@ -66,7 +66,7 @@ class DeepBSDE(Scheme):
         """There is no y, which is known only along a path."""
         return jnp.array(jnp.nan), network(step.x)
 
-    def fit_networks(self, paths: EulerPaths, progress: Progress) -> tuple[Fit[Normalised], InitialValues]:
+    def fit_networks(self, paths: EulerPaths, progress: TrainingProgress) -> tuple[Fit[Normalised], InitialValues]:
         grid, points_by_date, seed = paths.grid, paths.in_reverse(), paths.seed / "training"
         centre, scale = paths.centre_and_scale(next(points_by_date))  # the centre is the first guess at y
         # Each step of Adam moves every component of z, so that with many of them the paths would blow up.

@@ -18,7 +18,7 @@ from parabolax.core.runtime import Seed, on_device
 from parabolax.equation.equation import Equation
 from parabolax.equation.generator import apply_generator, diffusion_matrix
 from parabolax.learning.training import Iteration
-from parabolax.methods.published.base import Progress
+from parabolax.methods.published.base import TrainingProgress
 from parabolax.methods.published.box import Box, BoxMethod, State, Trainer, Training
 from parabolax.methods.published.normalised import Normalised, new_network
 
@@ -37,7 +37,7 @@ class DGM(BoxMethod):
     rate: float = field(default=5e-3, compare=False)
 
     def fit_networks(
-        self, equation: Equation, box: Box, times: Times, seed: Seed, progress: Progress
+        self, equation: Equation, box: Box, times: Times, seed: Seed, progress: TrainingProgress
     ) -> list[Normalised]:
         scaling, half = box.scaling(equation), times[-1] / 2
         with_time = scaling._replace(centre=np.append(half, scaling.centre), scale=np.append(half, scaling.scale))

@@ -25,7 +25,7 @@ from parabolax.estimation.sensitivities import Sensitivities, ValueWithError
 from parabolax.learning.fit import Fit
 from parabolax.learning.training import Schedule
 from parabolax.methods.base import Outcome, YAndZ
-from parabolax.methods.published.base import Progress, PublishedMethod
+from parabolax.methods.published.base import PublishedMethod, TrainingProgress
 from parabolax.methods.published.compilation import kernel_for
 from parabolax.methods.published.euler import Step
 from parabolax.methods.published.normalised import Normalised
@@ -89,10 +89,10 @@ class Scheme(PublishedMethod):
         """Project the network's parameters onto those allowed, after each iteration."""
         return parameters
 
-    def fit_networks(self, paths: EulerPaths, progress: Progress) -> tuple[Fit[Normalised], InitialValues]:
+    def fit_networks(self, paths: EulerPaths, progress: TrainingProgress) -> tuple[Fit[Normalised], InitialValues]:
         return sweep(self, paths, progress)
 
-    def solve_with_steps(self, request: Request, steps: int, progress: Progress) -> Outcome:
+    def solve_with_steps(self, request: Request, steps: int, progress: TrainingProgress) -> Outcome:
         problem = request.problem
         fit, start = self.fit_networks(EulerPaths.of(problem, self.batch, steps, request.seed / "paths"), progress)
         gradient, surface = _gradient(problem, start.z), Surface.of(problem, fit)

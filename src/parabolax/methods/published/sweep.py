@@ -17,7 +17,7 @@ from parabolax.equation.events import Exercise, decide
 from parabolax.learning.fit import Fit
 from parabolax.learning.induction import induct
 from parabolax.learning.training import Iteration, Rates, descend, initial_opt_state
-from parabolax.methods.published.base import Progress
+from parabolax.methods.published.base import TrainingProgress
 from parabolax.methods.published.compilation import kernel_for
 from parabolax.methods.published.euler import Step
 from parabolax.methods.published.noise_stream import NoiseStream
@@ -55,7 +55,7 @@ class _Validation(NamedTuple):
     z: Float[Array, " m"]  # there; or for a scheme without one, the regression of its residual on dW
 
 
-def sweep(scheme: "Scheme", paths: EulerPaths, progress: Progress) -> tuple[Fit[Normalised], InitialValues]:
+def sweep(scheme: "Scheme", paths: EulerPaths, progress: TrainingProgress) -> tuple[Fit[Normalised], InitialValues]:
     grid, points_by_date, seed = paths.grid, paths.in_reverse(), paths.seed / "training"
     ends = next(points_by_date)
     centre, scale = paths.centre_and_scale(ends)

@@ -15,7 +15,7 @@ from parabolax.core.runtime import Seed, on_device
 from parabolax.equation.equation import Equation, terminal
 from parabolax.equation.generator import split
 from parabolax.learning.training import Iteration, Schedule
-from parabolax.methods.published.base import Progress
+from parabolax.methods.published.base import TrainingProgress
 from parabolax.methods.published.box import Box, BoxMethod, State, Trainer, Training
 from parabolax.methods.published.normalised import Normalised, new_network
 
@@ -42,7 +42,7 @@ class TDGF(BoxMethod):
         Schedule(self.first, self.rate)  # which checks them
 
     def fit_networks(
-        self, equation: Equation, box: Box, times: Times, seed: Seed, progress: Progress
+        self, equation: Equation, box: Box, times: Times, seed: Seed, progress: TrainingProgress
     ) -> list[Normalised]:
         trainer = Trainer(new_network(self.network, box.scaling(equation), seed / "network"), seed)
         networks = [trainer.network.as_terminal()]
