@@ -91,7 +91,8 @@ def _by_default(request: Request) -> tuple[Method, Outcome]:
         return method, _outcome(request, method)
     with suppress(SolverError, DoublesUnavailable):
         found.append((method, outcome := _outcome(request, method)))
-        if request.tolerance.is_near(outcome.estimate, outcome.size):
+        is_late = request.budget.elapsed > (request.budget.seconds or math.inf) / 4  # the next would overrun its limit
+        if is_late or request.tolerance.is_near(outcome.estimate, outcome.size):
             return method, outcome
     with suppress(*[SolverError] * bool(found)):
         method = next(islice(defaults(request), 1, None))
