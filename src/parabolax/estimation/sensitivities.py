@@ -43,7 +43,7 @@ def intrinsic(problem: Problem, *, greeks: bool) -> Intrinsic:
     if 0 in problem.event_dates(np.zeros(1)):
         choices["obstacle"] = _exactly(problem, equation.obstacle_function, 0.0, greeks=greeks)
     for name, choice in choices.items():
-        if not math.isfinite(choice.value):
+        if not (math.isfinite(choice.value) or (name == "obstacle" and choice.value < 0)):  # -inf: no exercise
             raise InputError(f"{name} gave {choice.value} at x = start; expected a finite number")
     return max(choices.values(), key=lambda choice: choice.value, default=Intrinsic(-math.inf, Sensitivities()))
 

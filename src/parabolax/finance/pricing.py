@@ -43,17 +43,17 @@ def price(
 
 def price_trade(trade: Trade, request: Request, method: Method | None = None, *, verify: bool = False) -> Quote:
     """With Greeks if the request has work for derivatives."""
-    return _quote(trade, request, *answer(_for_price(request), method, verify=verify))
+    return _quote(trade, request, *answer(_for_price(trade, request), method, verify=verify))
 
 
 def price_batch(trades: Sequence[Trade], requests: Sequence[Request]) -> list[Quote | None]:
     """Those that are found sooner together, with errors that are for today's prices alone. The others are None."""
-    answers = zip(trades, requests, answer_batch([*map(_for_price, requests)]), strict=True)
+    answers = zip(trades, requests, answer_batch([*map(_for_price, trades, requests)]), strict=True)
     return [found and _quote(trade, request, *found) for trade, request, found in answers]
 
 
-def _for_price(request: Request) -> Request:
-    return replace(request, greeks=request.derivative_work > 0, start_only=True)
+def _for_price(trade: Trade, request: Request) -> Request:
+    return replace(request, greeks=request.derivative_work > 0, start_only=True, unit=trade.discount)
 
 
 def _quote(trade: Trade, request: Request, solution: Solution, found: Sensitivities) -> Quote:

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
+from parabolax.core.arrays import Times
 from parabolax.core.checks import amount, whole_number
 from parabolax.core.jit import T
 from parabolax.core.runtime import Budget, Seed, is_double
@@ -32,6 +35,7 @@ class Request:
     greeks: bool = False  # second derivatives, and those by the process's parameters, besides the gradient
     derivative_work: float = 1.0  # the share of their usual allowance that derivatives get
     start_only: bool = False  # the solution elsewhere may never be asked for
+    unit: Callable[[Times], Times] = np.ones_like  # in which the user reads the solution at each time
     history: list[tuple[float, float, float]] = field(default_factory=list)  # seconds, value and error
     _searches: dict[tuple[str, bool], Any] = field(default_factory=dict)  # by name and precision
 

@@ -87,6 +87,17 @@ def test_a_state_with_no_noise():
     assert_solves(line(process=process, start=np.zeros(2), terminal=lambda x: abs(x[0])), (2 / 3 / np.pi) ** 0.5, 1e-3)
 
 
+def test_a_stiff_source_does_not_loosen_the_default_tolerance():
+    solution = px.solve(line(driver=lambda t, x, y, z: 1e5 * (jnp.cos(x[0]) - y), terminal=lambda x: 0.0))
+    assert abs(solution.value - 1 / (1 + 5e-6)) <= solution.error <= 1e-3
+
+
+@pytest.mark.parametrize(("start", "noise"), [(0, 1e-15), (1e9, 1)])
+def test_noise_that_is_tiny_in_the_users_units(start, noise):
+    problem = line(process=px.Diffusion(0, noise), terminal=lambda x: jnp.maximum(x[0] - start, 0), start=start)
+    assert_solves(problem, noise / (2 * np.pi) ** 0.5, 1e-4 * noise)
+
+
 def test_a_mesh_that_would_not_fit_ends_with_the_error_reached(monkeypatch):
     monkeypatch.setattr(MeshEstimator, "most_nodes", 5000)
     with pytest.warns(px.ToleranceWarning, match="discretisation"):

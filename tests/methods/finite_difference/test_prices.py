@@ -101,6 +101,13 @@ def test_a_point_that_the_mesh_cannot_resolve_is_not_inside():
     assert found.inside[:, 2:].all()
 
 
+def test_the_error_of_a_late_scenario_is_in_the_money_of_its_time():
+    market = PUT._replace(rate=0.15, dividend=0.15, maturity=30)
+    quote, spots = px.price(*market.trade("put", "european"), METHOD, atol=1e-4), np.linspace(80, 120, 41)
+    exact = black_scholes(market._replace(spot=spots, maturity=0.5), "put")
+    assert abs(quote(29.5, spots) - exact).max() < quote.error
+
+
 def test_the_chances_of_exercise_of_a_bermudan_digital():
     option, model = PUT._replace(strike=110).trade("digital-call", "european")
     dates, chances = px.price(replace(option, exercise="bermudan", dates=2), model, METHOD).exercise_probabilities()

@@ -32,26 +32,30 @@ class Domain(NamedTuple):
         frame, times, paths = fit_frame(equation, pilot, partition, rotates), pilot.times, pilot.paths
         points, data = frame.from_working(times[:, None], paths), Data(equation, frame)
         visited = np.stack([np.minimum(points.min((0, 1)), -1), np.maximum(points.max((0, 1)), 1)])
-        region = visited + np.outer([-1, 1], abs(frame.inverse) @ equation.spread)
-        size, far = _look_around(data, points[-1], negligible)
+        spread = abs(frame.inverse) @ equation.spread
+        region, starts = visited + np.outer([-1, 1], spread), np.linspace(-spread, spread, points.shape[1])
+        size, far = _look_around(data, points[-1], starts, negligible)
         wanted = np.vstack([region + (_MARGIN - 1) * visited.clip(-3, 3), far])
         limits = np.outer(_EXPONENTS, 1 / np.maximum(frame.rate, 1e-100))
         return Domain(frame, region.clip(*limits), np.stack([wanted.min(0), wanted.max(0)]).clip(*limits), size)
 
 
-def _look_around(data: Data, ends: HostPoints, negligible: Callable[[float], float]) -> tuple[float, HostPoints]:
-    """The size of the data on the paths, and the points beyond them that matter.
+def _look_around(
+    data: Data, ends: HostPoints, starts: HostPoints, negligible: Callable[[float], float]
+) -> tuple[float, HostPoints]:
+    """The size of the data on paths from these starts, and the points beyond them that matter.
 
     Far data matter if they are large enough to make up for their small chance, or if the driver steers there.
     """
     equation, horizon, count = data.equation, float(data.equation.horizon), len(ends)
     ways = _cloud(ends.shape[1])
-    points, squares = np.vstack([ends, ends.mean(0) + ways]), (ways**2).sum(1)
+    points, squares = np.vstack([ends + starts, ends.mean(0) + ways]), (ways**2).sum(1)
     terminal, obstacle = data.payoffs(horizon / 2, list(points.T))
-    require_finite("terminal", terminal[:count], equation, data.frame.to_working(horizon, ends))
+    require_finite("terminal", terminal[:count], equation, data.frame.to_working(horizon, points[:count]))
     values, sizes = terminal, np.fmax(abs(terminal), obstacle)
     if equation.has_driver:
-        source = horizon * data.driver(horizon / 2, list(points.T), 0, list(0 * points.T)).value
+        driver = data.driver(horizon / 2, list(points.T), 0, list(0 * points.T))
+        source = driver.value / np.maximum(1 / horizon, -driver.reaction)  # it builds up until the decay balances it
         values, sizes = terminal + source, sizes + abs(source)
     near, beyond = np.split(finite_or_zero(sizes), [count])
     size = float(near.mean() or 1e-6 * beyond[np.argmax(beyond > 0)])  # if no path meets any data, from the nearest

@@ -55,7 +55,7 @@ class FiniteDifference(Method):
         # The bar must hold over the surface too. That is refined to it, which is affordable if it is not too narrow.
         wanted = min(each.target(estimate.value, outcome.size) for each in (request.tolerance, Tolerance())) / 2
         estimate = estimate._replace(surface=max(wanted - estimate.error, 0))
-        surface = partial(fit_surface, request.problem, partition, value.layout.rotates, estimate.value, estimate.error)
+        surface = partial(fit_surface, request.problem, request.unit, partition, value.layout.rotates, estimate)
         probabilities = partial(exercise_probabilities, request.problem)
         return outcome._replace(estimate=estimate, surface=surface, exercise_probabilities=probabilities)
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.polynomial import chebyshev
 
-from parabolax.core.arrays import HostPoints, HostVector, Times
+from parabolax.core.arrays import HostPoints, HostVector, Times, finite_or_zero
 from parabolax.core.errors import Diverged
 from parabolax.equation.equation import Equation
 from parabolax.methods.finite_difference.data import Data
@@ -22,6 +22,7 @@ _STEPS = 16
 _CURVE_STEPS, _CURVE_DEGREE = 512, 40  # of a frame that must bend to follow the paths
 _BENT = 6  # standard deviations from a straight way, at which it must
 _STILL = 0.03  # the scale of a coordinate that has no noise, as a share of its size
+_NO_NOISE = 1e-7  # in a logarithm or a standard deviation: over less, second differences would be all rounding
 _CORRELATED = 0.05  # a weaker correlation is not worth a rotation
 _TRAVEL = 2  # standard deviations; a shorter way is not worth a moving frame
 
@@ -39,9 +40,10 @@ def run_pilot(equation: Equation, partition: Partition, steps: int = _STEPS, noi
     drift, diffusivity = plain.coefficients((edges[1:] + edges[:-1]) / 2, [0] * d)[0]
     covariance = 2 * diffusivity @ np.diff(edges)
     if process.is_homogeneous:  # then the paths' ends are normal, and no simulation is needed
-        variances, axes = np.linalg.eigh(covariance)
+        deviations = np.sqrt(covariance.diagonal())
+        variances, axes = np.linalg.eigh(finite_or_zero(covariance / np.outer(deviations, deviations)))
         shares = np.linspace(0, 1, 5)[1:, None, None]
-        noise = _antithetic_normals(d) @ (axes * np.sqrt(variances.clip(0))).T
+        noise = _antithetic_normals(d) @ (axes * np.sqrt(variances.clip(0))).T * deviations
         paths = start + shares * (drift @ np.diff(edges)) + shares**0.5 * noise
         return Pilot(horizon * shares.ravel(), paths, covariance)
     grid = Grid.graded(process, required_times(process, horizon), steps, partition=partition)
@@ -63,12 +65,13 @@ def fit_frame(equation: Equation, pilot: Pilot, partition: Partition, rotates: b
     process, start, horizon = equation.process, equation.start, equation.horizon
     rate, basis = process.logarithms(len(start)), np.eye(len(start))
     still = _STILL * np.where(rate > 0, 1, np.maximum(abs(start), 1))
+    rounding = np.where(rate > 0, _NO_NOISE, 1e-10 * abs(pilot.paths).max((0, 1)))
     deviations = np.sqrt(pilot.covariance.diagonal())
     deviations = np.where(deviations > 0, deviations, still)
     correlation = pilot.covariance / np.outer(deviations, deviations)
     if rotates and process.exact and abs(np.triu(correlation, 1)).max() > _CORRELATED:
         basis, rate = deviations[:, None] * np.linalg.eigh(correlation).eigenvectors[:, ::-1], 0 * rate
-        still = np.full(len(start), _STILL)
+        still, rounding = np.full(len(start), _STILL), _NO_NOISE
     inverse = np.linalg.inv(basis)
     middle, noise = _middle_and_spread((pilot.paths - start) @ inverse.T)
     travel = middle[-1] + rate * pilot.covariance.diagonal() / 2  # for a price, that of its mean
@@ -82,8 +85,7 @@ def fit_frame(equation: Equation, pilot: Pilot, partition: Partition, rotates: b
         curve[0] -= chebyshev.chebval(-1, curve)
         path = np.where(bends, curve, np.pad(path, ((0, _CURVE_DEGREE - 1), (0, 0))))
         remaining = abs(middle - chebyshev.chebval(2 * pilot.times / horizon - 1, path).T).max(0)
-    scale = np.maximum(noise, remaining / 30)
-    scale = np.where(scale > 1e-6 * still, scale, still)
+    scale = np.maximum(np.where(noise > rounding, noise, still), remaining / 30)
     path = path @ basis.T
     path[0] += start
     return Frame(path, horizon, basis * scale, inverse / scale[:, None], rate * scale)

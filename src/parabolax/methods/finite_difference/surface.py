@@ -1,6 +1,7 @@
 """The whole surface, solved when it is first asked for, and refined until the error of the start covers it too."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 
@@ -35,9 +36,12 @@ _LEAST_COVERED = 0.9  # below which the surface gets a wider bar of its own
 _MARKS = np.linspace(0, 1, 11)  # shares of the horizon that are dates, for plots
 
 
-def fit_surface(problem: Problem, partition: Partition, rotates: bool, value: float, error: float) -> Surface:
-    """With this value at the start. A cell in which this error is not reached does not count as solved."""
-    request = Request.of(problem, atol=error or 1e-300)
+def fit_surface(
+    problem: Problem, unit: Callable[[Times], Times], partition: Partition, rotates: bool, start: Estimate
+) -> Surface:
+    """With the start's value. A cell in which the start's error is not reached does not count as solved."""
+    value, error = start.value, start.error
+    request = replace(Request.of(problem, atol=error or 1e-300), unit=unit)
     with precision(double=True), one_blas_thread():
         estimator = _SurfaceEstimator(request, Layout.of(problem, partition, request.tolerance.negligible, rotates))
         refine(estimator, request.budget)
@@ -75,6 +79,9 @@ class _SurfaceEstimator(MeshEstimator):
         histories = zip(*(each.history for each in [*solved.levels, solved.other_box]), strict=True)
         by_period = [self._period(plan, *each) for each in histories]
         values, mesh_errors, domain_errors = map(np.concatenate, zip(*by_period, strict=True))
+        times = np.concatenate([layout.periods.data_times(*each) for each in enumerate(finest.counts)])
+        units = self.request.unit(times).clip(max=1).reshape(-1, *[1] * len(layout.axes))
+        mesh_errors, domain_errors = mesh_errors / units, domain_errors / units
         errors, volumes = mesh_errors + domain_errors, _volumes(finest, layout.domain.region)
         bound = max(self.bar, _quantile(errors, volumes, _LEAST_COVERED))
         table = Table(
@@ -97,10 +104,12 @@ class _SurfaceEstimator(MeshEstimator):
 
         The first is judged from the same extrapolation one level down, and so includes the error of interpolation.
         """
+        from scipy.ndimage import maximum_filter  # SciPy is slow to import
+
         (fine, middle, coarse), (*levels, other) = (each.mesh for each in plan.levels), histories
         values = self._extrapolated(levels[0], levels[1], fine, middle)
         rougher = self._finer(self._extrapolated(levels[1], levels[2], middle, coarse), middle, fine)
-        errors = abs(values - rougher) / calibration.SURFACE_GAIN
+        errors = maximum_filter(abs(values - rougher), 3) / calibration.SURFACE_GAIN  # at one node it may well vanish
         change = _by_cell(abs(self._resampled(other, plan.other_box.mesh, coarse) - levels[2]), np.maximum)
         for axis in range(change.ndim):
             change = change.repeat(4, axis)
