@@ -21,7 +21,8 @@ from parabolax.core.workers import Lost, run_tasks
 
 FAMILIES = known_answers.FAMILIES | known_prices.FAMILIES | extreme_prices.FAMILIES
 NAMES = {family.__name__: family for family in FAMILIES}
-REFERENCE = 2e-6  # the relative error of the known answers
+# The relative error of the known answers. An American digital's is extrapolated from dates, at order one half.
+REFERENCE, DIGITAL_REFERENCE = 2e-6, 1e-4
 
 
 class Outcome(NamedTuple):
@@ -53,7 +54,8 @@ def attempt(number: int, name: str) -> Outcome | Lost:
             result = px.price(*drawn[:2], atol=unit * rtol / 1e4, **options)
     except (px.InputError, px.SolverError) as failure:
         return Lost(failure)
-    error = result.error - result.error_parts.get("surface", 0) + REFERENCE * abs(known.value) + result.tolerance / 1e3
+    reference = DIGITAL_REFERENCE if name == "american" and "digital" in drawn[0].payoff else REFERENCE
+    error = result.error - result.error_parts.get("surface", 0) + reference * abs(known.value) + result.tolerance / 1e3
     derivatives = {}
     for kind in "gradient", "delta", "gamma", "vega":
         if (exact := getattr(known, kind, None)) is not None:
