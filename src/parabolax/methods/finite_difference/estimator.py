@@ -30,6 +30,7 @@ class Found(NamedTuple):
     domain: Float[np.ndarray, " k"]
     rounding: Float[np.ndarray, " k"]
     is_at_boundary: bool
+    boundary_share: float  # of the value's discretisation error, which only finer cells can remove
 
     @staticmethod
     def of(plan: Plan[Discretisation], solved: Plan[Solved], order: int) -> "Found":
@@ -48,9 +49,12 @@ class Found(NamedTuple):
         domain[: len(other)] = abs(other - levels[-1, : len(other)])
         discretisation = np.maximum(discrepancy, correction)  # for derivatives, and where the order is 1
         if order == 2:
-            discretisation[0] = _second_order_error(correction[0], discrepancy[0], max(plan.levels[-1].mesh.shape))
+            discretisation[0] = _second_order_error(correction[0], discrepancy[0], plan.levels[-1])
+        is_at_boundary = bool(at_boundary.any())
+        at_boundary[0] += start.drift_boundary_error(plan.levels[0], solved.levels[0])
         discretisation += at_boundary
-        return Found(numbers, discretisation, domain, calibration.MESH_ROUNDING * abs(numbers), bool(at_boundary.any()))
+        rounding, share = calibration.MESH_ROUNDING * abs(numbers), at_boundary[0] / (discretisation[0] or 1)
+        return Found(numbers, discretisation, domain, rounding, is_at_boundary, share)
 
     @property
     def errors(self) -> Float[np.ndarray, " k"]:
@@ -78,6 +82,11 @@ class ValueEstimator(MeshEstimator):
             return None
         self.found, self.steps = found, sum(plan.levels[0].counts)
         return Estimate(value, rounding=rounding, discretisation=discretisation, domain=domain)
+
+    def receive(self, plan: Plan[Discretisation], solved: Plan[Solved]) -> None:
+        super().receive(plan, solved)
+        if not self.failures and self.found.boundary_share > 0.5:  # which the probes do not see
+            self.balance = np.append(self.balance[:-1].clip(1.2), min(self.balance[-1], 0.6))
 
     def target(self, estimate: Estimate) -> float:
         return self.request.target(estimate.value, self.layout.domain.size)
@@ -139,8 +148,10 @@ def _with_tangents(plan: Plan[Discretisation], request: Request) -> Plan[Discret
     return plan._replace(levels=[replace(each, tangents=_tangents(request)) for each in plan.levels])
 
 
-def _second_order_error(correction: float, discrepancy: float, nodes: int) -> float:
+def _second_order_error(correction: float, discrepancy: float, coarsest: Discretisation) -> float:
     """From the sizes of Richardson's terms. Where the order is in fact 1, it is the discrepancy, or two corrections."""
     by_order = min(discrepancy**2 / (2 * correction + 1e-300), discrepancy, 2 * correction)
-    next_term = calibration.MESH_NEXT_TERM * correction / nodes
+    next_term = calibration.MESH_NEXT_TERM * correction / max(coarsest.mesh.shape)
+    if coarsest.problem.continuous:
+        next_term = max(next_term, correction / calibration.MAX_GAIN_AT_BOUNDARY)
     return max(discrepancy / calibration.MESH_GAIN, calibration.MESH_ORDER_MARGIN * by_order, next_term)

@@ -129,10 +129,12 @@ class Layout:
     def first_resolution(self, accuracy: float) -> Resolution:
         """On one axis, what usually gives this relative accuracy. On more, a cheap one from which to plan."""
         d = len(self.axes)
+        growth = np.log(self.problem.equation.process.expected_growth(self.problem.horizon)).max(initial=0)
+        steps = math.ceil(4 * growth)  # an implicit step is singular if a forward grows by a factor e in it
         if d > 1:
-            return self.enough(Resolution((_FIRST_CELLS[d],) * d, 4))
+            return self.enough(Resolution((_FIRST_CELLS[d],) * d, max(4, steps)))
         cells = _LINE_CELLS[min(int(math.log(1 + 6e-4 / max(accuracy, 1e-300), 3)), len(_LINE_CELLS) - 1)]
-        return self.enough(Resolution((cells,), cells // 4))
+        return self.enough(Resolution((cells,), max(cells // 4, steps)))
 
     def enough(self, resolution: Resolution) -> Resolution:
         """With two cells for each node that an axis must have, and one for each factor e in price up to a break.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from jax.tree_util import register_dataclass
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from parabolax.core.arrays import HostVector
 from parabolax.methods.finite_difference.mesh import Nodes, stretch
@@ -32,6 +32,11 @@ class Stencil(NamedTuple):
 
     lower: Fields
     upper: Fields
+
+    def is_diffusive(self, nodes: Int[np.ndarray, " k"]) -> Bool[np.ndarray, " k"]:
+        """Whether the cell Peclet number is below 1 at these nodes, which are numbered through the whole batch."""
+        lower, upper = self.lower.take(nodes), self.upper.take(nodes)
+        return abs(lower - upper) < (lower + upper) / 2
 
     def apply(self, axis: int, u: Fields) -> Fields:
         head, tail = along(axis, _HEAD), along(axis, _TAIL)

@@ -9,13 +9,15 @@ from parabolax.equation.problem import Problem
 from parabolax.simulation.grid import required_times
 from parabolax.simulation.partition import Partition
 
-_LEAST_SHARE = 1 / 8  # of the steps that the whole horizon would get, for a period however short
+# Of the steps that the whole horizon would get: for a period however short, and for one in which the data may turn
+_LEAST_SHARE, _LEAST_SHARE_OF_PIECE = 1 / 8, 1 / 2
 
 
 class Periods(NamedTuple):
     edges: Times  # from the horizon down to 0
     is_event: tuple[bool, ...]  # for each period: whether the obstacle is applied at its later edge
     margin: float  # the data are read this far inside a period, in case they jump at its edges
+    least_share: float
     power: float = 2  # by which steps shrink towards the later edge, where the solution may be rough
     fewest: int = 1  # steps in a period
 
@@ -25,7 +27,9 @@ class Periods(NamedTuple):
         mandatory = np.unique([0, *jumps, *problem.required_dates])
         edges = np.unique(np.concatenate([*map(partition.between, mandatory[:-1], mandatory[1:])]))[::-1]
         is_event = np.isin(edges[:-1], problem.event_dates(edges))
-        return Periods(edges, tuple(is_event.tolist()), max(2 * partition.margin, 1e-11 * problem.horizon))
+        margin = max(2 * partition.margin, 1e-11 * problem.horizon)
+        least_share = _LEAST_SHARE_OF_PIECE if partition.pieces > 1 else _LEAST_SHARE
+        return Periods(edges, tuple(is_event.tolist()), margin, least_share)
 
     @property
     def shares(self) -> Times:
@@ -34,7 +38,7 @@ class Periods(NamedTuple):
     def counts(self, steps: int) -> tuple[int, ...]:
         """The steps of each period, if a single period would get this many."""
         return tuple(
-            np.ceil(steps * np.sqrt(self.shares).clip(_LEAST_SHARE) - 1e-6).clip(self.fewest).astype(int).tolist()
+            np.ceil(steps * np.sqrt(self.shares).clip(self.least_share) - 1e-6).clip(self.fewest).astype(int).tolist()
         )
 
     def counts_in_all(self, steps: int) -> tuple[int, ...]:

@@ -21,7 +21,7 @@ _DOMAIN_SHARE = 0.2  # of the target
 _WIDENINGS = 3  # after which a price's exponent would overflow
 _FAILURES = 3  # rounds in a row that give no digit
 _FIRST_MESH_ALLOWANCE = 3  # times the values that may be stored
-_NEARBY = 0.35  # standard deviations
+_NEARBY = 0.35  # standard deviations, or in the logarithm of a price if that is less
 
 
 class MeshEstimator(Estimator):
@@ -122,7 +122,8 @@ def on_coarsest(plan: Plan[Discretisation], field: Field) -> Field:
 
 def around_start(plan: Plan[Discretisation], field: Field) -> float:
     """The root mean square near the start, which does not vanish by chance as the value at one point can."""
-    weights = math.prod(np.ix_(*(np.exp(-((p / _NEARBY) ** 2) / 2) for p in plan.levels[-1].mesh.nodes)))
+    axes = zip(plan.levels[-1].mesh.nodes, plan.levels[-1].data.frame.rate.clip(1), strict=True)
+    weights = math.prod(np.ix_(*(np.exp(-((p * rate / _NEARBY) ** 2) / 2) for p, rate in axes)))
     return float(np.linalg.norm(field * weights) / np.linalg.norm(weights))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from parabolax.core.arrays import HostVector
+from parabolax.core.arrays import HostVector, finite_or_zero
 from parabolax.methods.finite_difference.discretisation import Discretisation
 from parabolax.methods.finite_difference.stepping import Solved
 
@@ -59,3 +59,19 @@ def boundary_error(level: Discretisation, solved: Solved) -> Float[np.ndarray, "
     slopes = (1 / spacing) @ inverse
     tangents = [np.ptp(each[near]) for each in solved.tangents]
     return np.concatenate([[height / 8], height * slopes / 2, 2 * height * slopes**2, tangents])
+
+
+def drift_boundary_error(level: Discretisation, solved: Solved) -> float:
+    """What the value may owe to an exercise boundary on a single axis, where drift keeps it from being located.
+
+    Half a cell from the boundary, the parabola is at most an eighth of its height two nodes out.
+    """
+    if solved.premium is None or solved.premium.ndim > 1:
+        return 0.0
+    exercised = solved.premium == 0
+    cells = np.flatnonzero(exercised[2:-2] != exercised[3:-1]) + 2
+    nodes, further = cells + ~exercised[cells], np.where(exercised[cells], cells + 2, cells - 1)
+    stencil = level.generators(len(level.counts) - 1, 0.0)[0].stencils[0]
+    is_inside = (level.interior[0].start <= nodes) & (nodes < level.interior[0].stop)
+    is_loose = is_inside & ~stencil.is_diffusive(nodes) & ~np.isin(nodes, level.mesh.breaks[0])
+    return float(finite_or_zero(-solved.premium[further[is_loose]]).sum() / 8)

@@ -32,7 +32,7 @@ class Boundaries(NamedTuple):
         # A larger force than the neighbour's is the mark of a kink in the obstacle, where the node is the boundary.
         offsets = np.minimum(offsets, 1 - offsets).clip(-0.5)
         is_smooth = exercised.take(beyond) & (full < 0) & (residual.take(nodes) > 1.5 * full)
-        offsets = np.where(is_smooth & (abs(lower - upper) < (lower + upper) / 2), offsets, 0)
+        offsets = np.where(is_smooth & stencil.is_diffusive(nodes), offsets, 0)
         heights = -full * offsets**2 / (1 + length.take(members) * abs(lower + upper))
         return Boundaries(nodes, free, offsets, np.where(offsets != 0, heights, 0))
 
