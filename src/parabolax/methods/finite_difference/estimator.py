@@ -13,7 +13,7 @@ from parabolax.estimation.pathwise import TARGETS
 from parabolax.estimation.sensitivities import Sensitivities, from_working_coordinates
 from parabolax.methods.finite_difference import start
 from parabolax.methods.finite_difference.discretisation import Discretisation
-from parabolax.methods.finite_difference.layout import Layout, Plan
+from parabolax.methods.finite_difference.layout import Layout, Plan, Resolution
 from parabolax.methods.finite_difference.refinement import MeshEstimator, around_start, on_coarsest
 from parabolax.methods.finite_difference.stepping import Solved
 from parabolax.methods.request import Request
@@ -63,6 +63,7 @@ class Found(NamedTuple):
 
 class ValueEstimator(MeshEstimator):
     found: Found
+    resolution: Resolution  # at which it was found
     steps = 0
 
     def __init__(self, request: Request, layout: Layout) -> None:
@@ -80,7 +81,12 @@ class ValueEstimator(MeshEstimator):
         has_digit = discretisation <= abs(value) / 4 + self.layout.domain.size + self.request.target(0, 0)
         if not (has_digit or (self.request.problem.equation.linear and math.isfinite(discretisation))):
             return None
-        self.found, self.steps = found, sum(plan.levels[0].counts)
+        if self.steps:  # the errors of space and time can cancel in one round, though hardly in two
+            growth = max(np.divide(*([*each.cells, each.steps] for each in (self.resolutions[-1], self.resolution))))
+            discretisation = max(
+                discretisation, float(self.found.discretisation[0] / growth**calibration.MAX_MESH_ORDER)
+            )
+        self.found, self.resolution, self.steps = found, self.resolutions[-1], sum(plan.levels[0].counts)
         return Estimate(value, rounding=rounding, discretisation=discretisation, domain=domain)
 
     def receive(self, plan: Plan[Discretisation], solved: Plan[Solved]) -> None:
