@@ -57,7 +57,7 @@ SECOND_ORDER_SHARE = 0.5  # of the last change with the time step, in place of a
 MESH_GAIN = 2  # by which the discrepancy exceeds the error, in place of the 3 of the second order
 MESH_ORDER_MARGIN = 1.3  # where the levels show a lower order
 MESH_NEXT_TERM = 2.5  # the error is at least this times the correction, over the nodes of the coarsest level's axis
-MAX_GAIN_AT_BOUNDARY = 8  # of extrapolation, with an exercise boundary that moves between the nodes
+MAX_GAIN_AT_BOUNDARY = 8  # of extrapolation, with an exercise boundary or a terminal jump that runs between the nodes
 MAX_MESH_ORDER = 3  # at which the error is believed to fall from one round to the next
 SURFACE_GAIN = 2  # the same as MESH_GAIN, where the discrepancy includes a coarser level's interpolation
 

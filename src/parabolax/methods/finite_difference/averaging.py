@@ -9,7 +9,7 @@ from jaxtyping import Float
 from parabolax.core.arrays import HostVector, finite_or_zero
 from parabolax.methods.finite_difference.mesh import Field, Nodes, spread_out, stretch
 
-_POINTS = {1: 4, 2: 3, 3: 2}  # of the quadrature in each cell, by the number of states
+_POINTS = {1: 4, 2: 5, 3: 2}  # of the quadrature in each cell, by the number of states
 
 
 def averaged(function: Callable[[list], Field], nodes: list[Nodes], rates: HostVector) -> Field:

@@ -158,6 +158,6 @@ def _second_order_error(correction: float, discrepancy: float, coarsest: Discret
     """From the sizes of Richardson's terms. Where the order is in fact 1, it is the discrepancy, or two corrections."""
     by_order = min(discrepancy**2 / (2 * correction + 1e-300), discrepancy, 2 * correction)
     next_term = calibration.MESH_NEXT_TERM * correction / max(coarsest.mesh.shape)
-    if coarsest.problem.continuous:
+    if coarsest.problem.continuous or (len(coarsest.axes) > 1 and any(axis.jumps.terminal for axis in coarsest.axes)):
         next_term = max(next_term, correction / calibration.MAX_GAIN_AT_BOUNDARY)
     return max(discrepancy / calibration.MESH_GAIN, calibration.MESH_ORDER_MARGIN * by_order, next_term)
