@@ -69,7 +69,10 @@ def attempt(number: int, name: str, most: int, method: str | None, max_seconds: 
     d = int(random.choice([size for size in sizes if size <= most]))
     options = {"method": method and METHODS[method](), "seed": number, "max_seconds": max_seconds}
     try:
-        with patch.object(Request, "refine", autospec=True, side_effect=Request.refine) as refine:
+        with (
+            patch.object(Request, "refine", autospec=True, side_effect=Request.refine) as refine,
+            patch.object(px.FiniteDifference, "suits", return_value=False),  # it has mesh_calibration.py
+        ):
             if family in known_answers.FAMILIES:
                 known = family(random, d)
                 result = px.solve(known.problem, **options)

@@ -14,12 +14,12 @@ from timing import PARABOLAX, example, heading, measure, row
 _SOLVES = [
     ("bounded", 10, {}),
     ("bounded", 100, {"atol": 2e-4}),
-    ("two-rates", 1, {"atol": 2e-3}),
+    ("two-rates", 1, {"method": "backward", "atol": 2e-3}),
     ("basket-call", 4, {}),
     ("basket-call", 500, {}),
     ("max-call", 5, {}),
     ("max-call", 50, {}),
-    ("heston-put", 1, {}),
+    ("heston-put", 1, {"method": "backward"}),
     ("heston-put", 1, {"method": "flow", "atol": 2e-3}),
     ("bounded", 10, {"method": "dbdp1", "steps": 20}),
 ]
