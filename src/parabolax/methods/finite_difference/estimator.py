@@ -82,7 +82,8 @@ class ValueEstimator(MeshEstimator):
         if not (has_digit or (self.request.problem.equation.linear and math.isfinite(discretisation))):
             return None
         if self.steps:  # the errors of space and time can cancel in one round, though hardly in two
-            growth = max(np.divide(*([*each.cells, each.steps] for each in (self.resolutions[-1], self.resolution))))
+            now, before = (np.append(each.cells, each.steps) for each in (self.resolutions[-1], self.resolution))
+            growth = (now / before).max()
             discretisation = max(
                 discretisation, float(self.found.discretisation[0] / growth**calibration.MAX_MESH_ORDER)
             )
