@@ -94,9 +94,12 @@ def _by_default(request: Request) -> tuple[Method, Outcome]:
         is_late = request.budget.elapsed > (request.budget.seconds or math.inf) / 4  # the next would overrun its limit
         if is_late or request.tolerance.is_near(outcome.estimate, outcome.size):
             return method, outcome
-    with suppress(*[SolverError] * bool(found)):
-        method = next(islice(defaults(request), 1, None))
+    method = next(islice(defaults(request), 1, None))
+    try:
         found.append((method, _outcome(request, method)))
+    except SolverError:
+        if not found:
+            raise
     return min(found, key=lambda each: each[1].estimate.error)
 
 

@@ -6,6 +6,7 @@ from parabolax.core.checks import amount
 from parabolax.core.errors import InputError
 
 _DEFAULT_ATOL = 1e-4  # of the solution's size, so that a solve for a value of zero ends too
+_MESH_PARTS = "discretisation", "domain", "surface"
 _NEGLIGIBLE = 50  # such errors make up the tolerance
 
 
@@ -24,7 +25,9 @@ class Estimate(NamedTuple):
     @property
     def parts(self) -> dict[str, float]:
         """Those of a mesh are left out where there is none."""
-        return dict(zip(self._fields[1:], self[1:] if any(self[5:]) else self[1:5], strict=False))
+        has_mesh = any(getattr(self, name) for name in _MESH_PARTS)
+        left_out = ("value",) if has_mesh else ("value", *_MESH_PARTS)
+        return {name: part for name, part in self._asdict().items() if name not in left_out}
 
     @property
     def error(self) -> float:

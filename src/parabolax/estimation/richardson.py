@@ -71,14 +71,19 @@ def _next_term(order: float, correction: float, discrepancy: float) -> float:
     return calibration.NEXT_TERM_MARGIN * abs(discrepancy) / (2 ** (order + 0.5) - 1) / speed
 
 
-def remainder(order: float, correction: float, discrepancy: float) -> float:
-    """What extrapolation leaves, from the sizes of the correction and the discrepancy. Either can vanish by chance.
+def observed_order_error(correction: float, discrepancy: float) -> float:
+    """What extrapolation at second order leaves, judged from the order that the grids show.
 
-    If a second-order scheme in fact converges at first order, the error is the discrepancy, and twice the correction.
+    If the scheme in fact converges at first order, the error is the discrepancy, and twice the correction.
     The faster it converges, the smaller the discrepancy against the correction, and the error against both.
     """
+    return min(discrepancy**2 / (2 * correction or 1), discrepancy, 2 * correction)
+
+
+def remainder(order: float, correction: float, discrepancy: float) -> float:
+    """What extrapolation leaves, from the sizes of the correction and the discrepancy. Either can vanish by chance."""
     if order == 2:
-        by_order = min(discrepancy**2 / (2 * correction or 1), discrepancy, 2 * correction)
+        by_order = observed_order_error(correction, discrepancy)
         return max(
             by_order, discrepancy / calibration.SECOND_ORDER_GAIN, correction / calibration.MAX_GAIN_AT_SECOND_ORDER
         )

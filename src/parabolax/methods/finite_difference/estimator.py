@@ -98,7 +98,7 @@ class ValueEstimator(MeshEstimator):
     def target(self, estimate: Estimate) -> float:
         return self.request.target(estimate.value, self.layout.domain.size)
 
-    def promise(self) -> float:
+    def predicted_work(self) -> float:
         """The logarithm of the work that a given error would take, up to a constant."""
         error = self.estimate().error + 1e-300
         return len(self.balance) / self.layout.expected_order * math.log(error) + np.log(self.balance.clip(0.3)).sum()
@@ -156,8 +156,8 @@ def _with_tangents(plan: Plan[Discretisation], request: Request) -> Plan[Discret
 
 
 def _second_order_error(correction: float, discrepancy: float, coarsest: Discretisation) -> float:
-    """From the sizes of Richardson's terms. Where the order is in fact 1, it is the discrepancy, or two corrections."""
-    by_order = min(discrepancy**2 / (2 * correction + 1e-300), discrepancy, 2 * correction)
+    """From the sizes of Richardson's terms."""
+    by_order = richardson.observed_order_error(correction, discrepancy)
     next_term = calibration.MESH_NEXT_TERM * correction / max(coarsest.mesh.shape)
     if coarsest.problem.continuous or (len(coarsest.axes) > 1 and any(axis.jumps.terminal for axis in coarsest.axes)):
         next_term = max(next_term, correction / calibration.MAX_GAIN_AT_BOUNDARY)

@@ -85,7 +85,7 @@ class FiniteDifference(Method):
             raise SolverError(str(failure)) from None
         if not rotated.layout.rotates:
             return rotated
-        return min(rotated, estimator(rotates=False), key=ValueEstimator.promise)
+        return min(rotated, estimator(rotates=False), key=ValueEstimator.predicted_work)
 
 
 def _refine_together(estimators: Sequence[MeshEstimator]) -> None:
